@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: setup demo lint test test-full bench
+
+setup: $(INSTALLED)
+
+$(INSTALLED): requirements.txt pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --requirement requirements.txt --editable '.[dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/python main.py fit --config configs/overlap_transformer_demo.yaml
+	$(BIN)/python main.py test
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# One thread a worker: with more, the workers spend their time waiting for each other.
+test: lint
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile -m "not install"
+
+# Installs the wheel and the git URL into clean environments, and runs the demo from each.
+test-full: test
+	$(BIN)/pytest -m install
+
+bench: setup
+	for script in benchmarks/bench_*.py; do $(BIN)/python $$script || exit 1; done
