@@ -1,0 +1,19 @@
+"""LiDAR place recognition. Names load on first use, so importing the package costs nothing."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from placerec.errors import CheckpointError, ConfigError, DataError, PlacerecError
+    from placerec.io.scans import read_scan
+    from placerec.methods.loading import load
+
+__all__ = ["CheckpointError", "ConfigError", "DataError", "PlacerecError", "load", "read_scan"]
+
+_HOMES = {"load": "placerec.methods.loading", "read_scan": "placerec.io.scans"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'placerec' has no attribute {name!r}")
+    return getattr(import_module(_HOMES.get(name, "placerec.errors")), name)

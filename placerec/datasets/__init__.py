@@ -1,0 +1,1 @@
+"""`Drive`, and one reader a dataset."""

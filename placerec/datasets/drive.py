@@ -1,0 +1,118 @@
+"""A drive: the lazy sequence of frames that every reader yields."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from placerec.datasets.sensor import Sensor
+from placerec.files import file_stamp
+from placerec.geometry.camera import Camera
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """One scan, with what is known about it."""
+
+    points: np.ndarray  # N×4 float32: x, y, z in metres and intensity in 0-1
+    cameras: Callable[[], Sequence[Camera]] = tuple  # looked up only by methods that use images
+    name: str = ""
+    T_world_lidar: np.ndarray = field(default_factory=lambda: np.eye(4))
+    time: float = 0.0  # seconds
+    sensor: Sensor | None = None
+
+
+class Source(ABC):
+    """Where a drive's heavy data lies. A dataset's quirks end here. Loader workers pickle it."""
+
+    @abstractmethod
+    def points(self, row: int) -> np.ndarray:
+        """N×4 float32, finite, in the LiDAR's frame. N may be 0."""
+
+    @abstractmethod
+    def fingerprint(self, row: int) -> str:
+        """Text that changes whenever `points(row)` would. Caches are keyed by it."""
+
+    def cameras(self, row: int) -> Sequence[Camera]:
+        """The views that have an image for this scan."""
+        return ()
+
+
+@dataclass(frozen=True, eq=False)
+class ScanFiles(Source):
+    """One file a scan."""
+
+    paths: Sequence[Path]
+    read: Callable[[Path], np.ndarray]  # a module-level function
+
+    def points(self, row: int) -> np.ndarray:
+        return self.read(self.paths[row])
+
+    def fingerprint(self, row: int) -> str:
+        return f"{self.read.__module__}.{self.read.__qualname__}:{file_stamp(self.paths[row])}"
+
+
+@dataclass(frozen=True, eq=False)
+class Drive:
+    """The frames of one recording, in the order of capture. Poses are in memory; scans are read on demand."""
+
+    name: str
+    world: str  # poses can be compared only between drives of one world
+    sensor: Sensor
+    source: Source
+    rows: np.ndarray  # (N,) each frame's row in `source`
+    numbers: np.ndarray  # (N,) rising; each frame's place in the whole recording, missing scans counted
+    names: np.ndarray  # (N,) text, usually the scan's file stem
+    T_world_lidar: np.ndarray  # N×4×4 float64
+    times: np.ndarray  # (N,) float64 seconds
+    pose_origin: str  # where the poses came from
+    skipped: int = 0  # frames of the recording that lack a scan or a pose
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> Frame:
+        row = int(self.rows[index])
+        return Frame(
+            points=self.source.points(row),
+            cameras=lambda: self.source.cameras(row),
+            name=str(self.names[index]),
+            T_world_lidar=self.T_world_lidar[index],
+            time=float(self.times[index]),
+            sensor=self.sensor,
+        )
+
+    def fingerprint(self, index: int) -> str:
+        return self.source.fingerprint(int(self.rows[index]))
+
+    def select(self, frames: np.ndarray | slice) -> "Drive":
+        """The drive cut down to a mask, a slice or rising indices."""
+        per_frame = ("rows", "numbers", "names", "T_world_lidar", "times")
+        return replace(self, **{name: getattr(self, name)[frames] for name in per_frame})
+
+    @property
+    def positions(self) -> np.ndarray:
+        """N×3, metres."""
+        return self.T_world_lidar[:, :3, 3]
+
+    @property
+    def ground_axes(self) -> list[int]:
+        """The two horizontal axes of the world. A user's world need not have z up."""
+        vertical = np.abs(self.T_world_lidar[:, :3, 2].sum(axis=0)).argmax() if len(self) else 2
+        return [axis for axis in range(3) if axis != vertical]
+
+    @property
+    def travelled(self) -> np.ndarray:
+        """(N,) metres along the trajectory since the first frame."""
+        steps = np.diff(self.positions, axis=0, prepend=self.positions[:1])
+        return np.cumsum(np.linalg.norm(steps, axis=1))
+
+    def spaced(self, spacing: float) -> np.ndarray:
+        """A mask of the first frame in every `spacing` metres of travel."""
+        return np.diff(np.floor(self.travelled / spacing), prepend=-1) > 0
+
+    def summary(self) -> str:
+        skipped = f", {self.skipped} skipped for lack of a scan or a pose" if self.skipped else ""
+        return f"{self.name}: {len(self)} frames found{skipped}; poses from {self.pose_origin}"

@@ -1,0 +1,36 @@
+"""A user's own drive: a folder of scans with their poses."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from placerec.datasets.drive import Drive, ScanFiles
+from placerec.datasets.sensor import estimate_sensor
+from placerec.errors import DataError
+from placerec.io.poses import read_poses
+from placerec.io.scans import READERS, read_scan
+
+
+def read_recording(root: Path, poses: Path | None = None) -> Drive:
+    paths = [path for path in [*root.glob("*"), *root.glob("*/*")] if path.suffix.lower() in READERS]
+    if not paths:
+        raise DataError(f"{root}: no scans in it or in a subfolder. Pass the drive's folder as --data.root.")
+    paths.sort(key=lambda path: [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)])
+    pose_file = poses or root / "poses.txt"
+    trajectory = read_poses(pose_file)
+    if len(trajectory.T_world_sensor) != len(paths):
+        raise DataError(f"{pose_file}: {len(trajectory.T_world_sensor)} poses for {len(paths)} scans.")
+    rows = np.arange(len(paths))
+    return Drive(
+        name=root.resolve().name,
+        world=str(root.resolve()),
+        sensor=estimate_sensor([read_scan(path) for path in paths[:: max(1, len(paths) // 12)]]),
+        source=ScanFiles(paths, read_scan),
+        rows=rows,
+        numbers=rows,
+        names=np.array([path.stem for path in paths]),
+        T_world_lidar=trajectory.T_world_sensor,
+        times=rows.astype(float) if trajectory.times is None else trajectory.times,
+        pose_origin=str(pose_file),
+    )

@@ -1,0 +1,1 @@
+"""Projections, overlap and rigid transforms."""

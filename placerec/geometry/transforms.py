@@ -1,0 +1,31 @@
+"""Rigid transforms. `T_a_b` is a 4×4 float64 matrix that maps points from frame b to frame a."""
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+
+def pose(rotation: np.ndarray, translation: np.ndarray) -> np.ndarray:
+    """(..., 3, 3) and (..., 3) to (..., 4, 4)."""
+    T = np.zeros((*rotation.shape[:-2], 4, 4))
+    T[..., :3, :3] = rotation
+    T[..., :3, 3] = translation
+    T[..., 3, 3] = 1
+    return T
+
+
+def pose_from_rows(rows: np.ndarray) -> np.ndarray:
+    """(..., 12) row-major 3×4 matrices, KITTI's form, to (..., 4, 4)."""
+    matrices = rows.reshape(*rows.shape[:-1], 3, 4)
+    return pose(matrices[..., :3], matrices[..., 3])
+
+
+def rotation_from_rpy(roll_pitch_yaw: np.ndarray) -> np.ndarray:
+    """(..., 3) radians to (..., 3, 3): Rz(yaw) · Ry(pitch) · Rx(roll)."""
+    return Rotation.from_euler("xyz", roll_pitch_yaw).as_matrix()
+
+
+def transform_points(T_a_b: np.ndarray, points_b: np.ndarray) -> np.ndarray:
+    """N×4 float32 points moved from frame b to frame a, with their intensity kept."""
+    linear = np.eye(4, dtype=np.float32)
+    linear[:3, :3] = T_a_b[:3, :3].T
+    return points_b @ linear + np.append(T_a_b[:3, 3], 0).astype(np.float32)

@@ -1,0 +1,1 @@
+"""Scan and pose files to arrays."""
