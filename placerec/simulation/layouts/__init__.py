@@ -1,0 +1,1 @@
+"""One writer a dataset: simulated drives in its files and folders."""
