@@ -1,0 +1,1 @@
+"""Protocols, search and metrics."""

@@ -1,0 +1,50 @@
+"""Descriptors and a protocol to figures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import sparse
+from torchmetrics import Metric
+
+from placerec.retrieval.index import NOTHING, search
+from placerec.retrieval.metrics import Curve, F1Max, PrecisionRecallAUC, RecallAtN
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: dict[str, float]  # fractions
+    queries: int  # how many had a true match
+    curve: Curve  # in the textbook form
+
+
+def evaluate(
+    database: np.ndarray,
+    queries: np.ndarray,
+    searchable: np.ndarray,
+    truth: sparse.csr_array,
+    recall_at: Sequence[int] = (1, 5),
+) -> Evaluation:
+    """Score N×D and Q×D float32 descriptors under a protocol's `searchable` and `truth`."""
+    depths = {f"recall@{n}": n for n in recall_at} | {"recall@1%": max(1, round(len(database) / 100))}
+    candidates = search(database, queries, searchable, max(depths.values()))
+    rows, ranks = np.nonzero(candidates.indices != NOTHING)
+    hits = np.zeros(candidates.indices.shape, bool)
+    if len(rows):
+        hits[rows, ranks] = truth[rows, candidates.indices[rows, ranks]]
+    has_match = np.diff(truth.indptr) > 0
+
+    # The caller holds every query, so there is nothing to fetch from other ranks.
+    f1_max = F1Max(sync_on_compute=False)
+    metrics: dict[str, Metric] = {
+        **{name: RecallAtN(n, sync_on_compute=False) for name, n in depths.items()},
+        "f1_max": f1_max,
+        "auc": PrecisionRecallAUC(sync_on_compute=False),
+        "f1_max_official": F1Max(official=True, sync_on_compute=False),
+        "auc_official": PrecisionRecallAUC(official=True, sync_on_compute=False),
+    }
+    for metric in metrics.values():
+        metric.update(*map(torch.from_numpy, (hits, candidates.distances[:, 0], has_match)))
+    values = {name: float(metric.compute()) for name, metric in metrics.items()}
+    return Evaluation(values, int(has_match.sum()), f1_max.curve())

@@ -1,0 +1,135 @@
+"""Which frames show the same place. Training labels and evaluation truth both come from here."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numba import config as numba_config
+from scipy import sparse
+from scipy.spatial import KDTree
+from tqdm import tqdm
+
+from placerec.cache import cached_array
+from placerec.datasets.drive import Drive
+from placerec.errors import ConfigError, require_positive
+from placerec.geometry.overlap import Denominator, overlap
+
+_IMAGES_IN_MEMORY = 2048
+
+
+@dataclass(frozen=True)
+class MatchRule:
+    """Two frames match if they lie within `radius` and, where `min_overlap` is set, overlap by more.
+
+    Attributes:
+        radius: Metres. With `min_overlap` it is the gate beyond which overlap is not computed.
+        negative_radius: For training, metres beyond which a frame is a negative. Null: all but the matches.
+        horizontal: Leave height out of distances, since it drifts in most ground truth.
+        min_overlap: The share of range-image pixels that must agree. Null: distance alone decides.
+        tolerance: Metres within which two ranges agree.
+        denominator: Divide by the query's valid pixels (the official code) or the smaller count (the paper).
+    """
+
+    radius: float = 5.0
+    negative_radius: float | None = None
+    horizontal: bool = True
+    min_overlap: float | None = None
+    tolerance: float = 1.0
+    denominator: Denominator = "query"
+
+    def __post_init__(self) -> None:
+        require_positive(self, "radius", "tolerance")
+        if self.negative_radius is not None and self.negative_radius < self.radius:
+            raise ConfigError(f"negative_radius ({self.negative_radius}) is below radius ({self.radius}).")
+
+    def coordinates(self, drive: Drive, reference: Drive) -> np.ndarray:
+        """The positions of `drive` in which this rule measures distances to `reference`."""
+        return drive.positions[:, reference.ground_axes] if self.horizontal else drive.positions
+
+    def matches(self, queries: Drive, database: Drive, searchable: np.ndarray | None = None) -> sparse.csr_array:
+        """Boolean, queries × database. Query q is compared with the first `searchable[q]` frames alone."""
+        pairs = np.empty((0, 2), np.int64)
+        if queries.world == database.world and len(queries) and len(database):
+            trees = [KDTree(self.coordinates(drive, database)) for drive in (queries, database)]
+            near = trees[0].sparse_distance_matrix(trees[1], self.radius, output_type="ndarray")
+            pairs = np.column_stack([near["i"], near["j"]])
+        if searchable is not None:
+            pairs = pairs[pairs[:, 1] < searchable[pairs[:, 0]]]
+        if self.min_overlap is not None and len(pairs):
+            pairs = pairs[np.lexsort(pairs.T)]
+            pairs = pairs[self._cached_overlaps(queries, database, pairs) > self.min_overlap]
+        return pair_matrix(pairs, (len(queries), len(database)))
+
+    def _cached_overlaps(self, queries: Drive, database: Drive, pairs: np.ndarray) -> np.ndarray:
+        key: list[object] = [self.tolerance, self.denominator, queries.sensor.projection, pairs]
+        for drive in (queries, database):
+            key += [drive.T_world_lidar, *map(drive.fingerprint, range(len(drive)))]
+        return cached_array(
+            "overlaps", key, lambda: pair_overlaps(queries, database, pairs, self.tolerance, self.denominator)
+        )
+
+
+def pair_matrix(pairs: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+    """P×2 (row, column) pairs as a boolean sparse matrix."""
+    return sparse.csr_array((np.ones(len(pairs), bool), (pairs[:, 0], pairs[:, 1])), shape)
+
+
+def pair_overlaps(
+    queries: Drive,
+    references: Drive,
+    pairs: np.ndarray,
+    tolerance: float = 1.0,
+    denominator: Denominator = "query",
+) -> np.ndarray:
+    """The overlap of each of the P×2 (query index, reference index) pairs."""
+    project = queries.sensor.projection
+    T_query_world = np.linalg.inv(queries.T_world_lidar)
+    overlaps = np.empty(len(pairs))
+
+    # Neighbouring references meet the same queries, so each scan is read about twice, not once a pair.
+    @lru_cache(_IMAGES_IN_MEMORY)
+    def query_image(index: int) -> np.ndarray:
+        return project(queries[index].points)
+
+    def label(sharing_a_reference: np.ndarray) -> int:
+        reference = references[pairs[sharing_a_reference[0], 1]]
+        for pair in sharing_a_reference:
+            query = int(pairs[pair, 0])
+            seen_from_query = project(reference.points, T_query_world[query] @ reference.T_world_lidar)
+            overlaps[pair] = overlap(query_image(query), seen_from_query, tolerance, denominator)
+        return len(sharing_a_reference)
+
+    order = np.argsort(pairs[:, 1], kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(pairs[order, 1])) + 1)
+    progress = tqdm(desc=f"Overlap labels of {queries.name}", total=len(pairs), unit="pair", delay=1)
+    with progress, ThreadPoolExecutor(numba_config.NUMBA_NUM_THREADS) as threads:  # type: ignore[attr-defined]
+        for done in threads.map(label, groups):
+            progress.update(done)
+    return overlaps
+
+
+class TrainingLabels:
+    """Positives and negatives among the frames of several drives, numbered one drive after another."""
+
+    def __init__(self, drives: Sequence[Drive], rule: MatchRule) -> None:
+        lengths = [len(drive) for drive in drives]
+        first_of_world = {drive.world: drive for drive in reversed(drives)}
+        self.worlds = np.repeat([list(first_of_world).index(drive.world) for drive in drives], lengths)
+        self._coordinates = np.concatenate([rule.coordinates(d, first_of_world[d.world]) for d in drives])
+        self._negative_radius = rule.negative_radius
+        self.positives = sparse.block_array([[rule.matches(a, b) for b in drives] for a in drives], format="csr")
+        self.positives.setdiag(False)
+        self.positives.eliminate_zeros()
+
+    def positives_of(self, frame: int) -> np.ndarray:
+        return self.positives.indices[self.positives.indptr[frame] : self.positives.indptr[frame + 1]]
+
+    def between(self, queries: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Two boolean matrices, queries × others: the positives and the negatives. A pair may be neither."""
+        positive = self.positives[queries][:, others].toarray() | (queries[:, None] == others)
+        if self._negative_radius is None:
+            return positive, ~positive
+        distances = np.linalg.norm(self._coordinates[queries, None] - self._coordinates[others], axis=2)
+        return positive, (distances > self._negative_radius) | (self.worlds[queries, None] != self.worlds[others])

@@ -1,0 +1,78 @@
+"""A protocol: which frames are database and query, which may match, and which matches are right."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from placerec.datasets.drive import Drive
+from placerec.retrieval.matching import MatchRule
+
+_ALL = slice(None)
+
+
+@dataclass(frozen=True, eq=False)
+class Protocol:
+    """One evaluation set. Its name prefixes its metrics."""
+
+    name: str
+    database: Drive
+    queries: Drive
+    rule: MatchRule
+    searchable: np.ndarray  # (Q,) query q may match the first searchable[q] database frames
+
+    @classmethod
+    def database_query(cls, name: str, database: Drive, queries: Drive, rule: MatchRule) -> "Protocol":
+        """Every query may match every database frame."""
+        return cls(name, database, queries, rule, np.full(len(queries), len(database)))
+
+    @classmethod
+    def loop_closure(
+        cls,
+        name: str,
+        drive: Drive,
+        rule: MatchRule,
+        *,
+        exclude_frames: int = 100,
+        exclude_metres: float = 0.0,
+        queries: np.ndarray | slice = _ALL,
+        database: np.ndarray | slice = _ALL,
+    ) -> "Protocol":
+        """A query may match the earlier frames of its own drive, but for the most recent ones.
+
+        `queries` and `database` select frames of `drive`; the exclusion is measured along all of it.
+        """
+        numbers, travelled = drive.numbers, drive.travelled
+        searchable = np.minimum(
+            np.searchsorted(numbers[database], numbers[queries] - exclude_frames),
+            np.searchsorted(travelled[database], travelled[queries] - exclude_metres, side="right"),
+        )
+        return cls(name, drive.select(database), drive.select(queries), rule, searchable)
+
+    def thinned(self, spacing: float) -> "Protocol":
+        """The protocol on one frame in every `spacing` metres of travel."""
+        in_database, in_queries = self.database.spaced(spacing), self.queries.spaced(spacing)
+        searchable = np.searchsorted(np.flatnonzero(in_database), self.searchable[in_queries])
+        return Protocol(
+            self.name,
+            self.database.select(in_database),
+            self.queries.select(in_queries),
+            self.rule,
+            searchable,
+        )
+
+    @cached_property
+    def truth(self) -> sparse.csr_array:
+        """Boolean, queries × database: the searchable frames that show each query's place."""
+        return self.rule.matches(self.queries, self.database, self.searchable)
+
+    @property
+    def has_match(self) -> np.ndarray:
+        """(Q,) whether a right answer exists."""
+        return np.diff(self.truth.indptr) > 0
+
+    @property
+    def partial(self) -> bool:
+        """Whether frames of the recordings were missing, so that figures do not compare with published ones."""
+        return bool(self.database.skipped or self.queries.skipped)

@@ -1,0 +1,111 @@
+"""Holding places out of training, for drives that come with no published split."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from placerec.datasets.augmented import augmented_drive
+from placerec.datasets.drive import Drive
+from placerec.errors import DataError
+from placerec.retrieval.matching import MatchRule
+from placerec.retrieval.protocol import Protocol
+
+# Most of a drive's frames that each may take away from training, the gap around it included.
+_TEST_SHARE, _VALIDATION_SHARE = 0.4, 0.15
+_MIN_VALIDATION_QUERIES = 20
+_MAX_DISTRACTORS = 2000
+
+
+@dataclass(frozen=True)
+class DriveSplit:
+    training: Drive
+    validation: Protocol | None  # None if the test left no frames
+    test: Protocol
+
+
+def within(drive: Drive, positions: np.ndarray, radius: float) -> np.ndarray:
+    """A mask of the frames within `radius` horizontal metres of any of the M×3 positions."""
+    axes = drive.ground_axes
+    return KDTree(positions[:, axes]).query(drive.positions[:, axes], distance_upper_bound=radius)[0] < radius
+
+
+def hold_out_end(drives: Sequence[Drive], rule: MatchRule, gap: float) -> tuple[list[Drive], Protocol]:
+    """The frames left for training, and a protocol on augmented copies of the first drive's last stretch.
+
+    The database is thinned and shares no scan with the queries, which keeps the task from being trivial.
+    """
+    drive = drives[0]
+    held_out = np.arange(len(drive)) >= len(drive) - max(2, round(len(drive) * _VALIDATION_SHARE))
+    database = drive.spaced(rule.radius)
+    database[1::2] &= ~database[:-1:2]  # even a drive with long steps keeps frames to query with
+    queries = held_out & ~database
+    database[np.flatnonzero(database & ~held_out)[:-_MAX_DISTRACTORS]] = False
+    if not queries.any():
+        raise DataError(f"{drive.name}: {len(drive)} frames are too few to hold some out. Use a longer drive.")
+    protocol = Protocol.database_query(
+        "augmented", drive.select(database), augmented_drive(drive.select(queries)), rule
+    )
+    evaluated = np.concatenate([drive.positions[held_out], protocol.queries.positions])
+    clearance = gap + rule.radius  # from the queries' matches too
+    return [d.select(~within(d, evaluated, clearance)) if d.world == drive.world else d for d in drives], protocol
+
+
+def split_drive(drive: Drive, rule: MatchRule, exclude_metres: float, gap: float) -> DriveSplit:
+    """Test on a drive's revisits, validate elsewhere, and train at least `gap` metres from both.
+
+    Where no revisit is left for a role, augmented copies of held-out frames take its place.
+    """
+
+    def revisits(queries: np.ndarray, database: np.ndarray) -> Protocol:
+        return Protocol.loop_closure(
+            "revisits",
+            drive,
+            rule,
+            exclude_frames=0,
+            exclude_metres=exclude_metres,
+            queries=queries,
+            database=database,
+        )
+
+    def take(candidates: np.ndarray, free: np.ndarray, share: float) -> tuple[Protocol, np.ndarray]:
+        """A protocol on as many of the revisiting frames as `share` allows, and the frames still free."""
+
+        def both_passes(count: int) -> np.ndarray:
+            # The first pass has nothing to match, so as queries its frames measure false alarms.
+            return np.union1d(candidates[:count], loops.truth[candidates[:count]].indices)
+
+        def taken(count: int) -> np.ndarray:
+            return free & within(drive, drive.positions[both_passes(count)], gap)
+
+        counts = range(1, len(candidates) + 1)
+        count = max(1, bisect_right(counts, share * len(drive), key=lambda n: taken(n).sum()))
+        queries = both_passes(count)
+        return revisits(queries[free[queries]], free), free & ~taken(count)
+
+    everything = np.ones(len(drive), bool)
+    loops = revisits(everything, everything)
+    revisiting = np.flatnonzero(loops.has_match)
+    if len(revisiting):
+        test, free = take(_without_spare_stretch(revisiting, drive.travelled, gap), everything, _TEST_SHARE)
+    else:
+        (rest,), test = hold_out_end([drive], rule, gap)
+        free = np.isin(drive.numbers, rest.numbers)
+
+    spare = np.flatnonzero(free)[revisits(free, free).has_match]
+    if len(spare) >= _MIN_VALIDATION_QUERIES:
+        validation, free = take(spare, free, _VALIDATION_SHARE)
+        return DriveSplit(drive.select(free), validation, test)
+    if not free.any():
+        return DriveSplit(drive.select(free), None, test)
+    (training,), validation = hold_out_end([drive.select(free)], rule, gap)
+    return DriveSplit(training, validation, test)
+
+
+def _without_spare_stretch(revisiting: np.ndarray, travelled: np.ndarray, gap: float) -> np.ndarray:
+    """The revisiting frames, less the shortest separate stretch of them that can serve as validation."""
+    stretches = np.split(revisiting, np.flatnonzero(np.diff(travelled[revisiting]) > 2 * gap) + 1)
+    long_enough = sorted((s for s in stretches if len(s) >= _MIN_VALIDATION_QUERIES), key=len)
+    return np.setdiff1d(revisiting, long_enough[0]) if len(long_enough) > 1 else revisiting
