@@ -1,0 +1,122 @@
+"""A method: a LightningModule that owns its preprocessing."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from lightning import LightningModule
+from torch import Tensor, nn
+
+from placerec.datasets.drive import Frame
+from placerec.datasets.sensor import Sensor
+from placerec.errors import CheckpointError, ConfigError, DataError
+from placerec.geometry.camera import Camera
+from placerec.io.scans import valid_points
+from placerec.methods.checkpoint import HEADER_KEY, Checkpoint, header, parse_checkpoint
+from placerec.nn.runtime import Runner, fast_runner, run_in_torch
+
+# A frame to one float32 network input. It runs in loader workers, so it is picklable and single-threaded,
+# and its `repr`, which keys the cache, shows all of its settings: make it a frozen dataclass.
+Preprocessor = Callable[[Frame], np.ndarray]
+
+
+class Method(LightningModule, ABC):
+    """Subclasses say how to build themselves, what to store and how to train.
+
+    A training batch holds `inputs` and the B×B masks `positive` and `negative`.
+    """
+
+    name: ClassVar[str]
+    preprocess: Preprocessor
+    network: nn.Module  # a batch of inputs to B×D unit descriptors
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._runner: tuple[object, Runner] | None = None
+
+    @abstractmethod
+    def build(self, sensor: Sensor) -> None:
+        """Make `preprocess` and a fresh `network`. Settings that were left open follow the sensor."""
+
+    @abstractmethod
+    def stored_settings(self) -> dict[str, dict[str, Any]]:
+        """The constructor arguments that shape `preprocess` and `network`, with nothing left open."""
+
+    @abstractmethod
+    def rebuild(self, settings: dict[str, dict[str, Any]]) -> None:
+        """Make `preprocess` and a fresh `network` from `stored_settings`."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.network(inputs)
+
+    def describe(self, points: np.ndarray, cameras: Sequence[Camera] = (), *, exact: bool = False) -> np.ndarray:
+        """One scan's descriptor: 1-D float32, of unit length.
+
+        `points` is N×4, or N×3 without intensity. The first call compiles the network for this machine, in
+        bfloat16 where that is faster. `exact` runs it in float32 torch instead, as `test` does.
+        """
+        inputs = self.preprocess(Frame(_as_points(points), lambda: cameras))[None]
+        if exact:
+            was_training = self.network.training
+            descriptors = run_in_torch(self.network.eval(), inputs)
+            self.network.train(was_training)
+            return descriptors[0]
+        # The runner holds a copy of the weights, so it is made anew once they change or move.
+        state = [(p.data_ptr(), p._version) for p in self.network.parameters()], self.global_step
+        if self._runner is None or self._runner[0] != state:
+            self._runner = state, fast_runner(self.network, inputs)
+        return self._runner[1](inputs)[0]
+
+    def restore(self, checkpoint: Checkpoint) -> Self:
+        """Take a checkpoint's preprocessing, network and weights. Training settings stay as they are."""
+        if checkpoint.method != self.name:
+            raise CheckpointError(
+                f"{checkpoint.origin}: holds {checkpoint.method!r}, but the config is for {self.name!r}. "
+                "Use a checkpoint and a config of the same method."
+            )
+        try:
+            with torch.device("meta"):  # nothing is allocated on the word of the settings alone
+                self.rebuild(checkpoint.settings)
+            self.load_state_dict(checkpoint.weights, assign=True)
+        except (ConfigError, KeyError, TypeError, RuntimeError) as error:
+            raise CheckpointError(
+                f"{checkpoint.origin}: its settings and weights do not make a {self.name} model "
+                f"({' '.join(str(error).split())[:200]}). Copy it again, or use another checkpoint."
+            ) from error
+        return self.float()
+
+    def setup(self, stage: str) -> None:
+        if not hasattr(self, "network"):
+            self.build(self.trainer.datamodule.sensor)  # type: ignore[attr-defined]
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[HEADER_KEY] = header(self.name, self.stored_settings())
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.restore(parse_checkpoint(checkpoint, "The checkpoint"))
+
+    def predict_step(self, batch: dict[str, Tensor]) -> Tensor:
+        # Figures must not depend on the precision that made training fast.
+        with torch.autocast(self.device.type, enabled=False):
+            return self(batch["inputs"])
+
+    def validation_step(self, batch: dict[str, Tensor]) -> Tensor:
+        return self.predict_step(batch)
+
+    def test_step(self, batch: dict[str, Tensor]) -> Tensor:
+        return self.predict_step(batch)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_runner": None}
+
+
+def _as_points(array: np.ndarray) -> np.ndarray:
+    points = np.asarray(array, np.float32)
+    if points.ndim != 2 or points.shape[1] not in (3, 4):
+        raise DataError(f"A scan is an N×3 or N×4 array, not one of shape {points.shape}. See placerec.read_scan.")
+    points = valid_points(points if points.shape[1] == 4 else np.pad(points, ((0, 0), (0, 1))))
+    if not len(points):
+        raise DataError("The scan has no valid points, so it shows no place. Skip it.")
+    return points

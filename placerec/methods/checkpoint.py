@@ -1,0 +1,65 @@
+"""The checkpoint format: Lightning's, plus a header of plain values. Reading one runs no code from it."""
+
+import os
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from placerec.errors import CheckpointError
+from placerec.methods.official_weights import convert_official, is_official
+
+FORMAT_VERSION = 1
+HEADER_KEY = "placerec"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    origin: str  # for messages
+    method: str  # a key of `loading.METHODS`
+    settings: dict[str, dict[str, Any]]  # all that shapes the preprocessing and the network
+    weights: dict[str, Tensor]
+    resumable: bool  # whether it holds our trainer's state too
+
+
+def header(method: str, settings: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    return {"format_version": FORMAT_VERSION, "method": method, "settings": settings}
+
+
+def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
+    """Read one of our checkpoints or an official OverlapTransformer `.pth.tar`."""
+    if not Path(path).is_file():
+        raise CheckpointError(f"{path}: no such checkpoint. Check the path, or train one with `fit`.")
+    try:
+        contents = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise CheckpointError(
+            f"{path}: refused, because it holds more than tensors and plain values, and opening it could run "
+            "foreign code. Use a checkpoint written by placerec, or the official OverlapTransformer weights."
+        ) from error
+    except Exception as error:  # torch has no one error type for a damaged file
+        raise CheckpointError(f"{path}: truncated or not a checkpoint. Copy or download it again.") from error
+    return parse_checkpoint(contents, str(path))
+
+
+def parse_checkpoint(contents: Any, origin: str) -> Checkpoint:
+    match contents:
+        case {"placerec": {"format_version": int(version)}} if version > FORMAT_VERSION:
+            raise CheckpointError(
+                f"{origin}: written in format {version}, and this release reads up to {FORMAT_VERSION}. "
+                "Upgrade placerec."
+            )
+        case {
+            "placerec": {"format_version": int(), "method": str(method), "settings": dict(settings)},
+            "state_dict": dict(weights),
+        }:
+            return Checkpoint(origin, method, settings, weights, resumable="optimizer_states" in contents)
+        case {"state_dict": dict(weights)} if is_official(weights):
+            return Checkpoint(origin, "overlap_transformer", *convert_official(weights, origin), resumable=False)
+    raise CheckpointError(
+        f"{origin}: neither a placerec checkpoint nor official OverlapTransformer weights. "
+        "Use best.ckpt or last.ckpt from a run's checkpoints folder."
+    )

@@ -1,0 +1,127 @@
+"""OverlapTransformer (Ma et al., 2022): a yaw-invariant descriptor from one range image."""
+
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
+from torch import Tensor
+
+from placerec.datasets.drive import Frame
+from placerec.datasets.sensor import Sensor
+from placerec.errors import require_positive
+from placerec.geometry.range_image import EMPTY, RangeProjection
+from placerec.methods.base import Method
+from placerec.methods.optimization import Optimization
+from placerec.nn.losses import triplet_loss
+from placerec.nn.overlap_transformer import NetworkSettings, OverlapTransformerNetwork
+
+PixelValues = Literal["whole_metres", "metres", "log"]
+
+
+@dataclass(frozen=True)
+class ImageSettings:
+    """The range image. Whatever is null follows the sensor of the training data.
+
+    Attributes:
+        height: Rows.
+        width: Columns.
+        fov_up: Elevation of the top edge, in degrees.
+        fov_down: Elevation of the bottom edge, in degrees.
+        max_range: Metres; farther points are dropped.
+        values: whole_metres (empty is 0), metres (empty is -1), or log (0 to 1; empty is 1, like far away).
+        max_height: The most rows to take from the sensor.
+        max_width: The most columns to take from the sensor.
+    """
+
+    height: int | None = None
+    width: int | None = None
+    fov_up: float | None = None
+    fov_down: float | None = None
+    max_range: float | None = None
+    values: PixelValues = "metres"
+    max_height: int = 128
+    max_width: int = 900
+
+    def given(self) -> dict[str, Any]:
+        """The projection's fields that are not left to the sensor."""
+        values = {field.name: getattr(self, field.name) for field in fields(RangeProjection)}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def completed_by(self, sensor: Sensor) -> "ImageSettings":
+        native = sensor.projection
+        size: dict[str, Any] = {
+            "height": min(native.height, self.max_height),
+            "width": min(native.width, self.max_width),
+        }
+        return replace(self, **asdict(native) | size | self.given())
+
+
+@dataclass(frozen=True)
+class RangeImagePreprocessor:
+    """A frame to the `rows` top rows of its range image: all that the encoder reads."""
+
+    projection: RangeProjection
+    rows: int
+    values: PixelValues
+
+    def __call__(self, frame: Frame) -> np.ndarray:
+        ranges = self.projection(frame.points)[: self.rows]
+        if self.values == "whole_metres":  # as the official code's 8-bit PNGs hold them
+            return np.rint(ranges).clip(min=0)
+        if self.values == "log":
+            far = np.float32(self.projection.max_range)
+            return np.log1p(np.where(ranges == EMPTY, far, ranges)) / np.log1p(far)
+        return ranges
+
+
+class OverlapTransformer(Method):
+    """Range image, column encoder, transformer and NetVLAD, trained with a triplet loss.
+
+    Args:
+        image: The range image.
+        network: The network's shape.
+        optimization: The optimiser and its schedule.
+        margin: The triplet margin, in squared descriptor distance.
+        hard_negatives: How many of a batch's negatives count for each query, nearest first.
+    """
+
+    name = "overlap_transformer"
+
+    def __init__(
+        self,
+        image: ImageSettings = ImageSettings(),
+        network: NetworkSettings = NetworkSettings(),
+        optimization: Optimization = Optimization(),
+        margin: float = 0.5,
+        hard_negatives: int = 6,
+    ) -> None:
+        super().__init__()
+        self.image_settings, self.network_settings, self.optimization = image, network, optimization
+        self.margin, self.hard_negatives = margin, hard_negatives
+        require_positive(self, "margin", "hard_negatives")
+
+    def build(self, sensor: Sensor) -> None:
+        self.image_settings = self.image_settings.completed_by(sensor)
+        self.rebuild(self.stored_settings())
+
+    def stored_settings(self) -> dict[str, dict[str, Any]]:
+        return {"image": asdict(self.image_settings), "network": asdict(self.network_settings)}
+
+    def rebuild(self, settings: dict[str, dict[str, Any]]) -> None:
+        self.image_settings = ImageSettings(**settings["image"])
+        self.network_settings = NetworkSettings(**settings["network"])
+        projection = RangeProjection(**self.image_settings.given())
+        self.network = network = OverlapTransformerNetwork(self.network_settings, projection.height)
+        self.preprocess = RangeImagePreprocessor(projection, network.rows, self.image_settings.values)
+
+    def training_step(self, batch: dict[str, Tensor]) -> Tensor:
+        descriptors = self(batch["inputs"])
+        with torch.autocast(self.device.type, enabled=False):  # distances near 0 need float32
+            loss = triplet_loss(descriptors, batch["positive"], batch["negative"], self.margin, self.hard_negatives)
+        self.log("train/loss", loss, prog_bar=True)
+        return loss
+
+    def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
+        return self.optimization.configure(self.parameters(), self.trainer)

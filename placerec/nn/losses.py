@@ -1,0 +1,18 @@
+"""Losses on a batch of descriptors."""
+
+from torch import Tensor
+
+
+def triplet_loss(descriptors: Tensor, positive: Tensor, negative: Tensor, margin: float, negatives: int) -> Tensor:
+    """OverlapTransformer's eq. 16 with the official code's hinge, averaged over the batch's queries.
+
+    A query's loss is the sum, over its `negatives` nearest negatives n, of
+    max(0, margin + d²(query, farthest positive) − d²(query, n)). A query that lacks a positive or a negative
+    is left out. `descriptors` is B×D, of unit length; `positive` and `negative` are B×B, a row a query.
+    """
+    distances = 2 - 2 * descriptors @ descriptors.T
+    farthest_positive = distances.masked_fill(~positive, 0).amax(dim=1, keepdim=True)
+    hinges = (margin + farthest_positive - distances).relu() * negative
+    losses = hinges.topk(min(negatives, len(descriptors)), dim=1).values.sum(dim=1)
+    usable = positive.any(dim=1) & negative.any(dim=1)
+    return (losses * usable).sum() / usable.sum().clamp(min=1)

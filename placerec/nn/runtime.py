@@ -1,0 +1,50 @@
+"""Running a trained torch network by the fastest route that this machine has."""
+
+import copy
+import os
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import nn
+
+Runner = Callable[[np.ndarray], np.ndarray]
+
+
+def has_fast_bfloat16(device_type: str) -> bool:
+    """Whether the device computes in bfloat16 natively. Emulating it is slower than float32."""
+    if device_type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device_type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def fast_runner(network: nn.Module, example: np.ndarray) -> Runner:
+    """A frozen copy of `network` for inputs shaped like `example`: OpenVINO on a CPU, torch elsewhere."""
+    network = copy.deepcopy(network).eval()
+    if next(network.parameters()).is_cpu:
+        return _openvino_runner(network, example)
+    return lambda inputs: run_in_torch(network, inputs)
+
+
+def run_in_torch(network: nn.Module, inputs: np.ndarray) -> np.ndarray:
+    with torch.inference_mode():
+        return network(torch.from_numpy(inputs).to(next(network.parameters()).device)).cpu().numpy()
+
+
+def _openvino_runner(network: nn.Module, example: np.ndarray) -> Runner:
+    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # the import alone would report usage
+    import openvino
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the tracer warns about shapes, which are fixed here anyway
+        graph = openvino.convert_model(network, example_input=torch.from_numpy(example), input=example.shape)
+    options = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+        # Stated, because Arm would default to float16, whose range the sums of squares overflow.
+        "INFERENCE_PRECISION_HINT": "bf16" if has_fast_bfloat16("cpu") else "f32",
+    }
+    compiled = openvino.compile_model(graph, "CPU", options)
+    # A request a call, so that threads can share the runner.
+    return lambda inputs: compiled.create_infer_request().infer(inputs)[0]
