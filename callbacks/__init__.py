@@ -1,0 +1,1 @@
+"""Lightning callbacks that evaluate retrieval and save its results."""

@@ -1,0 +1,92 @@
+"""Scoring retrieval at the end of validation and test, and saving descriptors after prediction."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from lightning import LightningModule, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+
+from callbacks.gathering import DescriptorGatherer, datamodule
+from placerec.errors import ConfigError
+from placerec.files import replacing
+from placerec.retrieval.evaluation import evaluate
+from placerec.retrieval.metrics import Curve
+from placerec.runs import DESCRIPTORS_FILE, METRICS_FILE
+
+_CURVE_POINTS = 127  # TensorBoard's most
+
+
+class RetrievalEvaluation(DescriptorGatherer):
+    """Logs each evaluation set's metrics as `<set>/<metric>`, and their mean over the sets as `<metric>`.
+
+    Args:
+        recall_at: The N of Recall@N, beside 1 and 5.
+    """
+
+    def __init__(self, recall_at: Sequence[int] = (10, 20)) -> None:
+        super().__init__()
+        self.recall_at = sorted({1, 5, *recall_at})
+        if self.recall_at[0] < 1:
+            raise ConfigError(f"recall_at must hold numbers from 1 up, not {self.recall_at[0]}.")
+        self.results: dict[str, float | int | bool] = {}
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._score(trainer, pl_module, "val")
+
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._score(trainer, pl_module, "test")
+        if trainer.is_global_zero:
+            with replacing(Path(trainer.default_root_dir) / METRICS_FILE) as scratch:
+                scratch.write_text(json.dumps(self.results, indent=2) + "\n")
+
+    def on_predict_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        descriptors, frames = self.gather(trainer), datamodule(trainer).described.frames
+        if trainer.is_global_zero:
+            with replacing(Path(trainer.default_root_dir) / DESCRIPTORS_FILE) as scratch:
+                np.savez(
+                    scratch,
+                    descriptors=descriptors,
+                    drives=[drive.name for drive, _ in frames],
+                    names=[drive.names[index] for drive, index in frames],
+                    T_world_lidar=[drive.T_world_lidar[index] for drive, index in frames],
+                )
+
+    def _score(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        descriptors, data = self.gather(trainer), datamodule(trainer)
+        if trainer.sanity_checking:
+            return
+        by_set = {}
+        for protocol in data.protocols:
+            database, queries = (
+                descriptors[data.described.numbers_of(drive)] for drive in (protocol.database, protocol.queries)
+            )
+            evaluation = evaluate(database, queries, protocol.searchable, protocol.truth, self.recall_at)
+            partial = protocol.partial or any(np.isnan(side[:, 0]).any() for side in (database, queries))
+            by_set[protocol.name] = evaluation.metrics | {"queries": evaluation.queries, "partial": partial}
+            _log_curve(trainer, f"{stage}/{protocol.name}/pr_curve", evaluation.curve)
+
+        means = {key: float(np.mean([result[key] for result in by_set.values()])) for key in evaluation.metrics}
+        per_set = {f"{name}/{key}": value for name, result in by_set.items() for key, value in result.items()}
+        self.results = {
+            **means,
+            "queries": sum(result["queries"] for result in by_set.values()),
+            "partial": (stage == "test" and data.lacks_test_data)
+            or any(result["partial"] for result in by_set.values()),
+            "synthetic": data.synthetic,
+            **per_set,
+        }
+        # Every rank holds the same figures, so the reduction that Lightning asks for is their maximum.
+        for key, value in (means | per_set if len(by_set) > 1 else means).items():
+            pl_module.log(f"{stage}/{key}", float(value), prog_bar=key == "recall@1", sync_dist=True, reduce_fx="max")
+
+
+def _log_curve(trainer: Trainer, tag: str, curve: Curve) -> None:
+    # TensorBoard lists a curve from its most lenient threshold to its strictest.
+    points = np.linspace(len(curve.thresholds) - 1, 0, _CURVE_POINTS).round().astype(int)
+    counts = (curve.true_positives, curve.false_positives, curve.true_negatives, curve.false_negatives)
+    series = [values.numpy()[points] for values in (*counts, curve.precision, curve.recall)]
+    for logger in trainer.loggers:
+        if isinstance(logger, TensorBoardLogger):
+            logger.experiment.add_pr_curve_raw(tag, *series, trainer.global_step, _CURVE_POINTS)

@@ -1,0 +1,1 @@
+"""A shared base and one thin LightningDataModule a dataset."""

@@ -1,0 +1,235 @@
+"""What all datamodules share. A subclass names its training drives and its protocols."""
+
+import logging
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from lightning import LightningDataModule, Trainer
+from lightning.pytorch.utilities import suggested_max_num_workers
+from torch.utils.data import DataLoader, DistributedSampler
+
+from datamodules.frames import Batches, EvaluationBatches, FrameTable
+from datamodules.training import Sampling, TrainingBatches
+from placerec.datasets.drive import Drive
+from placerec.datasets.sensor import Sensor
+from placerec.errors import DataError, PlacerecError, require_positive
+from placerec.geometry.augmentation import Augmentation
+from placerec.methods.base import Preprocessor
+from placerec.retrieval.matching import MatchRule, TrainingLabels
+from placerec.retrieval.protocol import Protocol
+from placerec.retrieval.splits import hold_out_end
+from placerec.simulation.output import is_synthetic
+
+log = logging.getLogger("placerec")
+
+Role = Literal["train", "validation", "test"]
+
+_HELD_OUT_RULE, _HELD_OUT_GAP = MatchRule(radius=5.0), 25.0
+
+
+class PlaceDataModule(LightningDataModule, ABC):
+    """Loaders over drives. Only what a command needs is read, so `test` needs no training data.
+
+    Args:
+        root: The dataset's folder. Nothing is written into it.
+        labels: Which training frames are positives and negatives of each other.
+        truth: Which matches are right in validation and test.
+        spacing: Metres of travel between the frames that are kept, for training and evaluation. Null: all.
+        sampling: How a training batch is drawn.
+        augmentation: Random changes to training scans.
+        batch_size: Frames a batch in validation, test and prediction.
+        num_workers: Loader processes on each device. Null: none on a CPU, which training fills; else up to 8.
+    """
+
+    def __init__(
+        self,
+        root: Path,
+        labels: MatchRule,
+        truth: MatchRule,
+        spacing: float | None = None,
+        sampling: Sampling = Sampling(),
+        augmentation: Augmentation = Augmentation(),
+        batch_size: int = 16,
+        num_workers: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.root, self.labels, self.truth = Path(root).expanduser(), labels, truth
+        self.spacing, self.sampling, self.augmentation = spacing, sampling, augmentation
+        self.batch_size, self.num_workers = batch_size, num_workers
+        require_positive(self, "spacing", "batch_size")
+        self.lacks_test_data = False
+        # Set by `setup`: the protocols that this stage scores, and the frames that it describes.
+        self.protocols: list[Protocol] = []
+        self.described = FrameTable([])
+
+    @abstractmethod
+    def training_drives(self) -> list[Drive]:
+        """No test query may be among their frames."""
+
+    @abstractmethod
+    def test_protocols(self) -> list[Protocol]: ...
+
+    def validation_protocols(self) -> list[Protocol]:
+        """With none that has a true match, the end of the longest training drive is held out instead."""
+        return []
+
+    def prediction_drives(self) -> list[Drive]:
+        return _drives_of(self.test_protocols())
+
+    def read_present(
+        self,
+        role: Role,
+        wanted: Sequence[str],
+        present: Sequence[str],
+        read: Callable[[str], Drive],
+        download: str,
+    ) -> list[Drive]:
+        """Those of the wanted drives that a partial download has, with a word on what it lacks."""
+        if not present:
+            raise DataError(
+                f"{self.root}: the dataset is not there. Download it from {download} and pass its folder as "
+                "--data.root; `check FOLDER` says what a folder holds."
+            )
+        if missing := [name for name in wanted if name not in present]:
+            message = f"{self.root}: no scans of the {role} drives {', '.join(missing)}."
+            if len(missing) == len(wanted) and role != "validation":
+                raise DataError(f"{message} Download them, or configure others: it has {', '.join(present)}.")
+            log.warning(f"{message} Going on without them.")
+            self.lacks_test_data |= role == "test"
+        drives = [read(name) for name in wanted if name in present]
+        for drive in drives:
+            log.info(drive.summary())
+        return drives
+
+    @property
+    def sensor(self) -> Sensor:
+        return self.described.frames[0][0].sensor
+
+    @property
+    def synthetic(self) -> bool:
+        return is_synthetic(self.root)
+
+    def setup(self, stage: str) -> None:
+        # Rank 0 goes first and fills the label cache, so that the other ranks only read it.
+        if self.trainer is None or self.trainer.is_global_zero:
+            self._setup(stage)
+        if self.trainer is not None and self.trainer.world_size > 1:
+            self.trainer.strategy.barrier()
+            if not self.trainer.is_global_zero:
+                self._setup(stage)
+
+    def _setup(self, stage: str) -> None:
+        if stage == "predict":
+            self.protocols, drives = [], self.prediction_drives()
+        else:
+            self.protocols = self._test_protocols if stage == "test" else self._split[1]
+            drives = _drives_of(self.protocols)
+        self.described = FrameTable(drives)
+        for protocol in self.protocols:
+            log.info(
+                f"Evaluation set {protocol.name}: {len(protocol.database)} database frames, {len(protocol.queries)} "
+                f"queries, {protocol.has_match.sum()} with a true match{' (partial)' if protocol.partial else ''}"
+            )
+        if stage == "fit":
+            self._labels = TrainingLabels(self._split[0], self.labels)
+
+    @cached_property
+    def _test_protocols(self) -> list[Protocol]:
+        wanted = self.test_protocols()
+        protocols = self._answerable(wanted)
+        self.lacks_test_data |= len(protocols) < len(wanted)
+        if not protocols:
+            raise DataError(
+                f"{self.root}: no test query has a true match, so there is nothing to score. "
+                "Add the missing scans, or check the poses and --data.truth."
+            )
+        return protocols
+
+    @cached_property
+    def _split(self) -> tuple[list[Drive], list[Protocol]]:
+        """The drives to train on and the protocols to validate on."""
+        protocols = self._answerable(self.validation_protocols())
+        drives = sorted(self.training_drives(), key=len, reverse=True)
+        if self.spacing:
+            drives = [drive.select(drive.spaced(self.spacing)) for drive in drives]
+        if not any(map(len, drives)):
+            raise DataError(f"{self.root}: no frames to train on. Add the training data, or use a longer drive.")
+        if not protocols:
+            log.info(f"No revisit to validate on: holding out the end of {drives[0].name}, with augmented queries.")
+            drives, held_out = hold_out_end(drives, _HELD_OUT_RULE, _HELD_OUT_GAP)
+            protocols = [held_out] if held_out.has_match.any() else []
+        drives = [drive for drive in drives if len(drive)]
+        if not drives or not protocols:
+            raise DataError(f"{self.root}: too little data to both train and validate. Add more scans.")
+        return drives, protocols
+
+    def _answerable(self, protocols: Sequence[Protocol]) -> list[Protocol]:
+        """The protocols at the chosen spacing, less those in which there is nothing to find."""
+        protocols = [protocol.thinned(self.spacing) if self.spacing else protocol for protocol in protocols]
+        for protocol in protocols:
+            if not protocol.has_match.any():
+                log.warning(f"Evaluation set {protocol.name} is left out: none of its queries has a true match.")
+        return [protocol for protocol in protocols if protocol.has_match.any()]
+
+    def train_dataloader(self) -> DataLoader:
+        seed = int(os.environ.get("PL_GLOBAL_SEED", torch.initial_seed()))
+        drives = self._split[0]
+        log.info(f"Training on {sum(map(len, drives))} frames of {', '.join(drive.name for drive in drives)}")
+        return self._loader(
+            TrainingBatches(drives, self._labels, self.sampling, self.augmentation, self._preprocess, seed)
+        )
+
+    def val_dataloader(self) -> DataLoader:
+        return self._loader(EvaluationBatches(self.described, self._preprocess, self.batch_size))
+
+    def test_dataloader(self) -> DataLoader:
+        return self.val_dataloader()
+
+    def predict_dataloader(self) -> DataLoader:
+        return self.val_dataloader()
+
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        if isinstance(batch, PlacerecError):
+            raise batch
+        return batch
+
+    @property
+    def _attached_trainer(self) -> Trainer:
+        if self.trainer is None:
+            raise RuntimeError("Loaders use the method's preprocessing: pass the datamodule to a Trainer.")
+        return self.trainer
+
+    @property
+    def _preprocess(self) -> Preprocessor:
+        return self._attached_trainer.lightning_module.preprocess  # type: ignore[return-value]
+
+    def _loader(self, batches: Batches) -> DataLoader:
+        trainer = self._attached_trainer
+        device = trainer.strategy.root_device.type
+        workers = self.num_workers
+        if workers is None:
+            workers = 0 if device == "cpu" else min(8, suggested_max_num_workers(trainer.num_devices))
+        return DataLoader(
+            batches,
+            batch_size=None,
+            sampler=_Steps(batches, trainer.world_size, trainer.global_rank, shuffle=False),
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            pin_memory=device == "cuda",
+        )
+
+
+class _Steps(DistributedSampler):
+    """This rank's share of an epoch, as (epoch, step). Lightning sets the epoch."""
+
+    def __iter__(self) -> Iterator[Any]:
+        return ((self.epoch, step) for step in super().__iter__())
+
+
+def _drives_of(protocols: Sequence[Protocol]) -> list[Drive]:
+    return [drive for protocol in protocols for drive in (protocol.database, protocol.queries)]

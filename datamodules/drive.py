@@ -1,0 +1,59 @@
+"""A user's own drive."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from datamodules.base import PlaceDataModule, log
+from placerec.datasets.drive import Drive
+from placerec.datasets.recording import read_recording
+from placerec.errors import require_positive
+from placerec.retrieval.matching import MatchRule
+from placerec.retrieval.protocol import Protocol
+from placerec.retrieval.splits import DriveSplit, split_drive
+
+
+class DriveDataModule(PlaceDataModule):
+    """Tests on the drive's revisits and trains on places away from them.
+
+    Args:
+        poses: The pose file, if it is not poses.txt in the drive's folder.
+        exclude_metres: A query may match only frames that lie at least this much travel behind it.
+        gap: Metres between any training place and any evaluated one.
+    """
+
+    def __init__(
+        self,
+        root: Path = Path("data/drive"),
+        labels: MatchRule = MatchRule(radius=4.0, negative_radius=10.0),
+        truth: MatchRule = MatchRule(radius=5.0),
+        poses: Path | None = None,
+        exclude_metres: float = 80.0,
+        gap: float = 25.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(root, labels, truth, **kwargs)
+        self.poses, self.exclude_metres, self.gap = poses, exclude_metres, gap
+        require_positive(self, "exclude_metres", "gap")
+
+    @cached_property
+    def drive(self) -> Drive:
+        drive = read_recording(self.root, self.poses)
+        log.info(drive.summary())
+        return drive
+
+    @cached_property
+    def split(self) -> DriveSplit:
+        return split_drive(self.drive, self.truth, self.exclude_metres, self.gap)
+
+    def training_drives(self) -> list[Drive]:
+        return [self.split.training]
+
+    def validation_protocols(self) -> list[Protocol]:
+        return [self.split.validation] if self.split.validation else []
+
+    def test_protocols(self) -> list[Protocol]:
+        return [self.split.test]
+
+    def prediction_drives(self) -> list[Drive]:
+        return [self.drive]

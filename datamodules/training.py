@@ -1,0 +1,98 @@
+"""Training batches: a few frames of each of many places, and the labels among them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from datamodules.frames import Batch, Batches, FrameTable
+from placerec.datasets.drive import Drive
+from placerec.errors import DataError, require_positive
+from placerec.geometry.augmentation import Augmentation
+from placerec.methods.base import Preprocessor
+from placerec.retrieval.matching import TrainingLabels
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How a training batch is drawn. Each frame in it is a query to all the others.
+
+    Attributes:
+        places: Frames drawn at random for a batch, on each device.
+        positives: Positives drawn for each of them.
+        batches_per_epoch: Over all devices. Null: as many frames an epoch as the training set has.
+        one_query: The paper's steps instead: one query, `positives` positives and as many negatives.
+    """
+
+    places: int = 16
+    positives: int = 2
+    batches_per_epoch: int | None = None
+    one_query: bool = False
+
+    def __post_init__(self) -> None:
+        require_positive(self, "places", "positives", "batches_per_epoch")
+
+
+class TrainingBatches(Batches):
+    """A batch depends on the seed, the epoch and the step alone."""
+
+    def __init__(
+        self,
+        drives: Sequence[Drive],
+        labels: TrainingLabels,
+        sampling: Sampling,
+        augmentation: Augmentation,
+        preprocess: Preprocessor,
+        seed: int,
+    ) -> None:
+        self.sampling, self.augmentation, self.preprocess, self.seed = (
+            sampling,
+            augmentation,
+            preprocess,
+            seed,
+        )
+        self.table, self.labels = FrameTable(drives), labels
+        self.anchors = np.flatnonzero(np.diff(self.labels.positives.indptr))
+        if not any(len(self._negatives_of(anchor)) for anchor in self.anchors.tolist()):
+            raise DataError(
+                f"{', '.join(drive.name for drive in drives)}: none of the {len(self.table)} training frames has "
+                "both a positive and a negative. Use more data, or change the radii under --data.labels."
+            )
+
+    def __len__(self) -> int:
+        sampling = self.sampling
+        frames_per_batch = 1 if sampling.one_query else sampling.places * (1 + sampling.positives)
+        return sampling.batches_per_epoch or -(-len(self.anchors) // frames_per_batch)
+
+    def batch(self, epoch: int, step: int) -> Batch:
+        rng = np.random.default_rng([self.seed, epoch, step + 1])
+        frames = self._draw_frames(epoch, step, rng)
+        stretch = self.augmentation.draw_stretch(rng)
+
+        def augment(points: np.ndarray) -> np.ndarray:
+            return self.augmentation.apply(points, self.augmentation.draw_viewpoint(rng) @ stretch, rng)
+
+        batch = self.table.inputs(frames.tolist(), self.preprocess, augment if self.augmentation else None)
+        labelled = batch["usable"][:, None] & batch["usable"] & ~torch.eye(len(frames), dtype=torch.bool)
+        if self.sampling.one_query:
+            labelled[1:] = False
+        positive, negative = map(torch.from_numpy, self.labels.between(frames, frames))
+        return batch | {"positive": positive & labelled, "negative": negative & labelled}
+
+    def _draw_frames(self, epoch: int, step: int, rng: np.random.Generator) -> np.ndarray:
+        def some(frames: np.ndarray) -> np.ndarray:
+            return rng.choice(frames, min(len(frames), self.sampling.positives), replace=False)
+
+        count = 1 if self.sampling.one_query else min(self.sampling.places, len(self.anchors))
+        shuffled = np.random.default_rng([self.seed, epoch]).permutation(self.anchors)
+        anchors = shuffled.take(range(step * count, (step + 1) * count), mode="wrap")
+        frames = [anchors, *(some(self.labels.positives_of(anchor)) for anchor in anchors)]
+        if self.sampling.one_query:
+            frames.append(some(self._negatives_of(anchors[0])))
+        return np.concatenate(frames)
+
+    def _negatives_of(self, frame: int) -> np.ndarray:
+        """Those of the frame's own world, which are the ones that it could be confused with."""
+        others = np.flatnonzero(self.labels.worlds == self.labels.worlds[frame])
+        return others[self.labels.between(np.array([frame]), others)[1][0]]

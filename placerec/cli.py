@@ -1,0 +1,37 @@
+"""The command line. It imports a command's module, and so torch, only when that command runs."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from placerec.errors import PlacerecError
+
+# Command: its module in `placerec.commands`, and what it does.
+_COMMANDS = {
+    "fit": ("experiment", "Train a method: fit --config CONFIG [--data.root DIR]."),
+    "validate": ("experiment", "Score a checkpoint on the validation sets."),
+    "test": ("experiment", "Score a checkpoint on the test sets; alone, the newest run's best."),
+    "predict": ("experiment", "Save the descriptor of every test frame."),
+    "simulate": ("simulate", "Write a synthetic dataset in a real dataset's layout."),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. An expected failure exits with status 1 and one message."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    parser = argparse.ArgumentParser("placerec", description="LiDAR place recognition.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (_, description) in _COMMANDS.items():
+        commands.add_parser(name, help=description)
+    command = parser.parse_args(arguments[:1]).command
+
+    log = logging.getLogger("placerec")
+    log.handlers = [logging.StreamHandler(sys.stderr)]
+    log.setLevel(logging.INFO if os.environ.get("LOCAL_RANK", "0") == "0" else logging.WARNING)
+    try:
+        import_module(f"placerec.commands.{_COMMANDS[command][0]}").main(arguments)
+    except PlacerecError as error:
+        sys.exit(f"error: {error}")

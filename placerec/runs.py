@@ -1,0 +1,48 @@
+"""Run folders: how they are named, what they hold and which is the newest."""
+
+import re
+import secrets
+from datetime import datetime
+from pathlib import Path
+
+from placerec.errors import CheckpointError
+
+RUNS = Path("runs")
+CONFIG_FILE = "config.yaml"
+METRICS_FILE = "metrics.json"
+DESCRIPTORS_FILE = "descriptors.npz"
+CHECKPOINTS = "checkpoints"
+
+
+def new_run(runs: Path, config_name: str) -> Path:
+    """A path that no other run has, even one started in the same second."""
+    return runs / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}-{config_name}"
+
+
+def config_name_of(run: Path) -> str:
+    return re.sub(r"^\d{8}-\d{6}-[0-9a-f]{4}-", "", run.name)
+
+
+def best_checkpoint(run: Path) -> Path:
+    return run / CHECKPOINTS / "best.ckpt"
+
+
+def newest_run(runs: Path, config_name: str | None = None) -> Path:
+    """Of the runs with a best checkpoint, and of that config if one is named, the one that trained last."""
+    trained = [
+        run for run in runs.glob("*") if best_checkpoint(run).is_file() and config_name in (None, config_name_of(run))
+    ]
+    if not trained:
+        raise CheckpointError(
+            f"{runs}: no trained run{f' of {config_name}' if config_name else ''}. "
+            "Train one with `fit --config CONFIG`, or pass --config and --ckpt_path."
+        )
+    return max(trained, key=lambda run: max(path.stat().st_mtime_ns for path in run.glob(f"{CHECKPOINTS}/*.ckpt")))
+
+
+def run_holding(path: Path, runs: Path) -> Path | None:
+    """The run under `runs` that holds a checkpoint or config. A folder elsewhere may be a stranger's."""
+    folder = path.absolute().parent
+    run = folder.parent if folder.name == CHECKPOINTS else folder
+    is_run = run.resolve().parent == runs.resolve() and (run / CONFIG_FILE).is_file()
+    return runs / run.resolve().name if is_run else None

@@ -1,0 +1,63 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from placerec.cli import main
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real samples, which is not part of the repository."""
+    if not SHARED.is_dir():
+        pytest.skip("needs the real samples in ../shared/data")
+    return SHARED
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    os.environ["PLACEREC_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs the real command in an empty working directory and returns its standard output."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        main([str(argument) for argument in arguments])
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def refusal(run):
+    """Runs a command that must fail and returns its one message."""
+
+    def refusal(*arguments):
+        with pytest.raises(SystemExit) as failure:
+            run(*arguments)
+        assert isinstance(failure.value.code, str)
+        return failure.value.code
+
+    return refusal
+
+
+@pytest.fixture
+def fit_and_test(run):
+    """Takes two steps of a config with a tiny OverlapTransformer, tests the run and returns its metrics."""
+
+    def fit_and_test(config, root, *overrides):
+        folder = run(
+            *("fit", "--config", config, "--data.root", root),
+            *("--config", Path(__file__).with_name("tiny_overlap_transformer.yaml"), *overrides),
+        )
+        run("test")
+        return json.loads((Path(folder.strip()) / "metrics.json").read_text())
+
+    return fit_and_test
