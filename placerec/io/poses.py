@@ -8,20 +8,13 @@ from scipy.spatial.transform import Rotation
 
 from placerec.errors import DataError
 from placerec.geometry.transforms import pose, pose_from_rows
+from placerec.io.tables import read_table
 
 
 @dataclass(frozen=True, eq=False)
 class Trajectory:
     T_world_sensor: np.ndarray  # N×4×4
     times: np.ndarray | None  # (N,) seconds, where the file has them
-
-
-def read_table(path: Path) -> np.ndarray:
-    """A text file of numbers as rows × columns float64."""
-    try:
-        return np.loadtxt(path, ndmin=2, encoding="utf-8-sig")
-    except (OSError, ValueError) as error:
-        raise DataError(f"{path}: cannot be read as a table of numbers ({error}).") from error
 
 
 def read_poses(path: Path) -> Trajectory:

@@ -1,0 +1,35 @@
+"""The largest input that placerec reads. Each limit is checked before the data behind it is loaded."""
+
+from pathlib import Path
+
+from placerec.errors import DataError
+
+MAX_TABLE_BYTES = 2**30
+MAX_SCAN_BYTES = 2**29  # on disk, and after decompression
+MAX_POINTS = 10_000_000
+
+
+def checked_size(path: Path, limit: int) -> int:
+    """The size in bytes of a file that exists and is within `limit`."""
+    try:
+        size = path.stat().st_size
+    except OSError as error:
+        raise DataError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+    check_bytes(path, size, limit)
+    return size
+
+
+def check_bytes(origin: object, size: int, limit: int = MAX_SCAN_BYTES) -> None:
+    if size > limit:
+        raise DataError(
+            f"{origin}: holds {size:,} bytes, past the limit of {limit // 2**20:,} MiB. "
+            "Check that it is the right file, or split it."
+        )
+
+
+def check_point_count(origin: object, count: int) -> None:
+    if count > MAX_POINTS:
+        raise DataError(
+            f"{origin}: holds {count:,} points, past the limit of {MAX_POINTS:,} for one scan. "
+            "Pass single scans rather than a merged map, or thin it."
+        )

@@ -1,0 +1,102 @@
+"""Text tables of numbers, as programs and spreadsheets save them."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from placerec.errors import DataError
+from placerec.io.limits import MAX_TABLE_BYTES, checked_size
+
+_COMMENT_MARKS = ("#", "%", "//")
+_PADDING = " \t\n\xa0,;"  # around a row; a row of nothing else is blank
+_NUMBER = re.compile(r"[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
+_MAX_PREAMBLE_LINES, _MAX_LINE_LENGTH = 1000, 2**16
+
+
+@dataclass(frozen=True)
+class TableLayout:
+    """What the lines up to the first row of numbers tell."""
+
+    preamble_lines: int
+    delimiter: str | None  # None: any white space
+    header: list[str]  # a name a column, or empty
+
+
+def read_table(path: Path, ignore: Collection[int] = ()) -> np.ndarray:
+    """A text file of numbers as rows × columns float64. NaN passes through.
+
+    A header, comments and blank lines are left out. The columns in `ignore` may hold text, and come out as NaN.
+    """
+    layout = read_layout(path)
+    line_number = 0
+
+    def rows(file: TextIO) -> Iterator[str]:
+        nonlocal line_number
+        for line_number, line in enumerate(file, 1):
+            row = line.rstrip(_PADDING)
+            if row and line_number > layout.preamble_lines and not row.lstrip().startswith(_COMMENT_MARKS):
+                row = row.replace("−", "-")
+                # Beside points, a comma would group thousands. It stays, and the row is refused.
+                yield row if layout.delimiter == "," or "." in row else row.replace(",", ".")
+
+    with _open(path) as file:
+        try:
+            skipped = dict.fromkeys(ignore, lambda _: np.nan)
+            return np.loadtxt(rows(file), delimiter=layout.delimiter, quotechar='"', converters=skipped, ndmin=2)
+        except ValueError as error:
+            cause = re.split(r" at row| to float64", str(error))[0]
+            raise DataError(
+                f"{path}, line {line_number}: {cause}. Every row needs the same count of plain numbers; "
+                "mend or remove that line."
+            ) from error
+
+
+def read_layout(path: Path) -> TableLayout:
+    checked_size(path, MAX_TABLE_BYTES)
+    preamble: list[str] = []
+    with _open(path) as file:
+        while len(preamble) < _MAX_PREAMBLE_LINES and (line := file.readline(_MAX_LINE_LENGTH)):
+            row = line.partition("#")[0].rstrip(_PADDING)
+            delimiter = _delimiter(row)
+            cells = _cells(row, delimiter)
+            is_data = 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells)
+            if is_data and not row.lstrip().startswith(_COMMENT_MARKS):
+                return TableLayout(len(preamble), delimiter, _header(preamble, len(cells)))
+            preamble.append(line)
+    raise DataError(
+        f"{path}: holds no rows of numbers. Save it as UTF-8 text with spaces, tabs, commas or semicolons between them."
+    )
+
+
+def _open(path: Path) -> TextIO:
+    try:
+        return path.open(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise DataError(f"{path}: cannot be opened ({error.strerror}). Pass a readable text file.") from error
+
+
+def _delimiter(row: str) -> str | None:
+    if ";" in row:
+        return ";"
+    has_decimal_commas = len(row.split()) > 1 and all(_NUMBER.fullmatch(cell) for cell in _cells(row, None))
+    return "," if "," in row and not has_decimal_commas else None
+
+
+def _cells(row: str, delimiter: str | None) -> list[str]:
+    return [cell.strip().strip('"') for cell in row.split(delimiter)]
+
+
+def _header(preamble: list[str], width: int) -> list[str]:
+    """The last line above the data, a comment or not, that has a name for every column."""
+    for line in reversed(preamble):
+        row = line.lstrip("#%/ ").rstrip(_PADDING)
+        for delimiter in (";", ",", "\t"):
+            if len(names := _cells(row, delimiter)) == width and row:
+                return names
+        if len(names := _cells(re.sub(r"\s+(?=[\[(])", "", row), None)) == width:  # "x [m]" is one name
+            return names
+    return []
