@@ -7,8 +7,11 @@ from itertools import pairwise
 import numpy as np
 
 BOX, CYLINDER, FOLIAGE = range(3)  # cylinders stand upright; foliage is an ellipsoid that rays may pass
+BUILDING, WALL, TRUNK, CROWN, POLE, CAR, CABIN = range(7)  # what a solid is, and so how it looks
+_SHAPES = {TRUNK: CYLINDER, POLE: CYLINDER, CROWN: FOLIAGE}
 SOLID = np.dtype(
     [
+        ("kind", "i8"),
         ("shape", "i8"),
         ("centre", "f8", 3),
         ("half_size", "f8", 3),
@@ -34,7 +37,7 @@ class _Roadside:
 
     def place(
         self,
-        shape: int,
+        kind: int,
         along: float,
         aside: float,
         base: float,
@@ -44,7 +47,8 @@ class _Roadside:
         """A `SOLID` record of `size` (along, aside, up) whose underside is `base` metres high."""
         dx, dy = (self.end - self.start) / self.length
         x, y = self.start + along * np.array([dx, dy]) + aside * np.array([dy, -dx])
-        return shape, (x, y, base + size[2] / 2), np.divide(size, 2), np.arctan2(dy, dx), reflectivity
+        centre = x, y, base + size[2] / 2
+        return kind, _SHAPES.get(kind, BOX), centre, np.divide(size, 2), np.arctan2(dy, dx), reflectivity
 
     def stations(self, gaps: tuple[float, float], rng: np.random.Generator) -> Iterator[float]:
         """Distances along the street at random gaps, clear of both crossings."""
@@ -64,6 +68,7 @@ class Town:
         self.crossings = np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1)  # [i, j] is (x, y)
         self.crossings += rng.uniform(-4, 4, self.crossings.shape)
         streets = [*self.crossings, *self.crossings.swapaxes(0, 1)]
+        self.streets = np.array([ends for street in streets for ends in pairwise(street)])  # S×2×2: from, to
         self._roadsides = [
             _Roadside(a, b) for street in streets for way in (street, street[::-1]) for a, b in pairwise(way)
         ]
@@ -85,9 +90,9 @@ def _plots(side: _Roadside, rng: np.random.Generator) -> Iterator[tuple]:
         if use < 0.75:
             depth, height = rng.uniform(7, 14), rng.choice([rng.uniform(3, 7), rng.uniform(7, 18)])
             aside = _PLOTS + rng.uniform(0, 8) + depth / 2
-            yield side.place(BOX, middle, aside, 0, (frontage, depth, height), rng.uniform(0.2, 0.6))
+            yield side.place(BUILDING, middle, aside, 0, (frontage, depth, height), rng.uniform(0.2, 0.6))
         if use > 0.6 and rng.random() < 0.6:
-            yield side.place(BOX, middle, _PLOTS - 0.5, 0, (frontage, 0.3, rng.uniform(0.8, 2.2)), 0.35)
+            yield side.place(WALL, middle, _PLOTS - 0.5, 0, (frontage, 0.3, rng.uniform(0.8, 2.2)), 0.35)
         along += frontage + rng.uniform(0.5, 7)
 
 
@@ -96,13 +101,13 @@ def _trees(side: _Roadside, rng: np.random.Generator) -> Iterator[tuple]:
     for along in side.stations((6, 12), rng):
         if rng.random() < density:
             trunk, crown, aside = rng.uniform(2, 3.5), rng.uniform(2.5, 6), _KERB + rng.uniform(0, 1.5)
-            yield side.place(CYLINDER, along, aside, 0, (0.45, 0.45, trunk + 1), 0.25)
-            yield side.place(FOLIAGE, along, aside, trunk, (crown, crown, crown * rng.uniform(0.8, 1.4)), 0.4)
+            yield side.place(TRUNK, along, aside, 0, (0.45, 0.45, trunk + 1), 0.25)
+            yield side.place(CROWN, along, aside, trunk, (crown, crown, crown * rng.uniform(0.8, 1.4)), 0.4)
 
 
 def _poles(side: _Roadside, rng: np.random.Generator) -> Iterator[tuple]:
     for along in side.stations((15, 40), rng):
-        yield side.place(CYLINDER, along, _KERB - 0.4, 0, (0.22, 0.22, rng.uniform(3, 8)), 0.7)
+        yield side.place(POLE, along, _KERB - 0.4, 0, (0.22, 0.22, rng.uniform(3, 8)), 0.7)
 
 
 def _cars(side: _Roadside, rng: np.random.Generator) -> Iterator[tuple]:
@@ -112,7 +117,7 @@ def _cars(side: _Roadside, rng: np.random.Generator) -> Iterator[tuple]:
             continue
         paint = rng.uniform(0.05, 0.9)
         if rng.random() < 0.15:  # a van
-            yield side.place(BOX, along, _PARKING, 0.25, (5.4, 2.0, rng.uniform(1.9, 2.5)), paint)
+            yield side.place(CAR, along, _PARKING, 0.25, (5.4, 2.0, rng.uniform(1.9, 2.5)), paint)
         else:
-            yield side.place(BOX, along, _PARKING, 0.2, (rng.uniform(3.8, 4.8), 1.8, 0.75), paint)
-            yield side.place(BOX, along - 0.2, _PARKING, 0.95, (2.3, 1.6, 0.55), 0.1)
+            yield side.place(CAR, along, _PARKING, 0.2, (rng.uniform(3.8, 4.8), 1.8, 0.75), paint)
+            yield side.place(CABIN, along - 0.2, _PARKING, 0.95, (2.3, 1.6, 0.55), 0.1)

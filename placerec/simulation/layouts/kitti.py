@@ -1,36 +1,56 @@
-"""A simulated drive as a KITTI odometry sequence."""
+"""Simulated drives as KITTI odometry sequences."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
+from placerec.datasets.kitti import SENSOR
 from placerec.geometry.range_image import RangeProjection
 from placerec.geometry.transforms import pose
-from placerec.simulation.lidar import scan_town
-from placerec.simulation.route import drive_route, tour
-from placerec.simulation.town import Town
+from placerec.simulation.camera import MountedCamera
+from placerec.simulation.options import Options
+from placerec.simulation.route import Leg, ring_road, tour
+from placerec.simulation.trip import Trip
 
 _T_vehicle_lidar = pose(np.eye(3), np.array([0, 0, 1.73]))
 _T_cam0_lidar = pose(np.array([[0, -1, 0], [0, 0, -1], [1, 0, 0]]), np.array([0, -0.08, -0.27]))
-_SPEED = 10.0  # metres a second
+_T_vehicle_cam0 = _T_vehicle_lidar @ np.linalg.inv(_T_cam0_lidar)
+_CAMERAS = {
+    2: MountedCamera.facing(0, (0.27, 0.06, 1.65), 1241, 376, 718.856),
+    3: MountedCamera.facing(0, (0.27, -0.47, 1.65), 1241, 376, 718.856),
+}
 
 
-def write_sequence(root: Path, sequence: str, town: Town, beams: RangeProjection, spacing: float) -> None:
-    rng = np.random.default_rng([town.seed, 2])
-    route = drive_route(town, tour(town), spacing, rng)
-    T_world_lidar = route.T_world_vehicle @ _T_vehicle_lidar
-    solids = {visit: town.solids(visit) for visit in np.unique(route.visits)}
+def write(root: Path, options: Options) -> None:
+    """Three towns: 00 with every kind of revisit to test on, 02 with a loop to validate on, 03 to train on."""
+    cameras = {number: camera.scaled(options.image_scale) for number, camera in _CAMERAS.items() if options.cameras}
+    for number in (0, 2, 3):
+        town = options.town(number)
+        ring = ring_road(town)
+        half = ring[: len(ring) // 2 + 1]
+        legs = {0: tour(town), 2: [Leg(ring, 0), Leg(half, 1)], 3: [Leg(half, 0)]}[number]
+        write_sequence(root, f"{number:02d}", Trip(town, legs, options.spacing), options.beams(SENSOR), cameras)
 
+
+def write_sequence(
+    root: Path, sequence: str, trip: Trip, beams: RangeProjection, cameras: Mapping[int, MountedCamera]
+) -> None:
     folder = root / "sequences" / sequence
     (folder / "velodyne").mkdir(parents=True)
-    for frame, visit in enumerate(tqdm(route.visits, f"Simulating {sequence}", unit="scan", disable=None)):
-        points = scan_town(solids[visit], T_world_lidar[frame], beams, rng)
-        points.tofile(folder / "velodyne" / f"{frame:06d}.bin")
+    for frame in trip.frames(sequence):
+        trip.scan(frame, _T_vehicle_lidar, beams).tofile(folder / "velodyne" / f"{frame:06d}.bin")
+        for number, camera in cameras.items():
+            trip.view(frame, camera).save(folder / f"image_{number}" / f"{frame:06d}.png")
 
-    T_world_cam0 = T_world_lidar @ np.linalg.inv(_T_cam0_lidar)
+    T_world_cam0 = trip.T_world_vehicle @ _T_vehicle_lidar @ np.linalg.inv(_T_cam0_lidar)
     T_cam0start_cam0 = np.linalg.inv(T_world_cam0[0]) @ T_world_cam0
     (root / "poses").mkdir(exist_ok=True)
     np.savetxt(root / "poses" / f"{sequence}.txt", T_cam0start_cam0[:, :3].reshape(-1, 12), "%.9e")
-    np.savetxt(folder / "times.txt", np.arange(len(T_world_lidar)) * spacing / _SPEED, "%.6e")
-    (folder / "calib.txt").write_text(f"Tr: {' '.join(f'{value:.9e}' for value in _T_cam0_lidar[:3].flat)}\n")
+    np.savetxt(folder / "times.txt", trip.times, "%.6e")
+    matrices = {
+        f"P{number}": camera.K @ (np.linalg.inv(camera.T_vehicle_camera) @ _T_vehicle_cam0)[:3]
+        for number, camera in cameras.items()
+    } | {"Tr": _T_cam0_lidar[:3]}
+    lines = [f"{key}: {' '.join(f'{value:.9e}' for value in matrix.flat)}\n" for key, matrix in matrices.items()]
+    (folder / "calib.txt").write_text("".join(lines))
