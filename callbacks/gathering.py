@@ -1,12 +1,14 @@
 """Collecting one descriptor a frame from all ranks."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch.distributed
 from lightning import Callback, LightningModule, Trainer
 
 from datamodules.base import PlaceDataModule
+
+Item = TypeVar("Item")
 
 
 class DescriptorGatherer(Callback):
@@ -31,15 +33,19 @@ class DescriptorGatherer(Callback):
 
     def gather(self, trainer: Trainer) -> np.ndarray:
         """Frames × D on every rank, in the order of the datamodule's table; NaN for a frame not described."""
-        by_rank, self._batches = [self._batches], []
-        if trainer.world_size > 1:
-            own, by_rank = by_rank[0], [[]] * trainer.world_size
-            torch.distributed.all_gather_object(by_rank, own)
-        batches = [batch for rank in by_rank for batch in rank]
+        batches, self._batches = from_all_ranks(trainer, self._batches), []
         descriptors = np.full((len(datamodule(trainer).described), batches[0][1].shape[1]), np.nan, np.float32)
         for frames, values in batches:  # a batch that DDP repeated to even out the ranks lands on itself
             descriptors[frames] = values
         return descriptors
+
+
+def from_all_ranks(trainer: Trainer, own: list[Item]) -> list[Item]:
+    """The lists of all ranks, joined, on every rank."""
+    by_rank = [own] * trainer.world_size
+    if trainer.world_size > 1:
+        torch.distributed.all_gather_object(by_rank, own)
+    return [item for items in by_rank for item in items]
 
 
 def datamodule(trainer: Trainer) -> PlaceDataModule:

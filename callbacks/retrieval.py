@@ -3,16 +3,22 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from lightning import LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
+from tqdm import tqdm
 
-from callbacks.gathering import DescriptorGatherer, datamodule
+from callbacks.gathering import DescriptorGatherer, datamodule, from_all_ranks
 from placerec.errors import ConfigError
 from placerec.files import replacing
+from placerec.methods.base import Method
 from placerec.retrieval.evaluation import evaluate
+from placerec.retrieval.index import Candidates
 from placerec.retrieval.metrics import Curve
+from placerec.retrieval.protocol import Protocol
+from placerec.retrieval.reranking import Reranker, rerank_query, reranking_metrics
 from placerec.runs import DESCRIPTORS_FILE, METRICS_FILE
 
 _CURVE_POINTS = 127  # TensorBoard's most
@@ -30,7 +36,7 @@ class RetrievalEvaluation(DescriptorGatherer):
         self.recall_at = sorted({1, 5, *recall_at})
         if self.recall_at[0] < 1:
             raise ConfigError(f"recall_at must hold numbers from 1 up, not {self.recall_at[0]}.")
-        self.results: dict[str, float | int | bool] = {}
+        self.results: dict[str, float | int | bool | str] = {}
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._score(trainer, pl_module, "val")
@@ -53,21 +59,39 @@ class RetrievalEvaluation(DescriptorGatherer):
                     T_world_lidar=[drive.T_world_lidar[index] for drive, index in frames],
                 )
 
+    def reranker(self, method: Method) -> Reranker | None:
+        return method.reranker()
+
+    def _rerank(
+        self, trainer: Trainer, reranker: Reranker, protocol: Protocol, candidates: Candidates
+    ) -> dict[str, float]:
+        """The ranks share the queries that have a true match. No other query can change a recall."""
+        own = np.flatnonzero(protocol.has_match)[trainer.global_rank :: trainer.world_size].tolist()
+        progress = tqdm(own, f"Re-ranking {protocol.name}", unit="query", delay=1, disable=not trainer.is_global_zero)
+        answers = [rerank_query(reranker, protocol, candidates, query) for query in progress]
+        return reranking_metrics(protocol, from_all_ranks(trainer, answers), self.recall_at)
+
     def _score(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         descriptors, data = self.gather(trainer), datamodule(trainer)
         if trainer.sanity_checking:
             return
+        method = cast(Method, pl_module)
+        reranker = self.reranker(method) if stage == "test" else None
         by_set = {}
         for protocol in data.protocols:
             database, queries = (
                 descriptors[data.described.numbers_of(drive)] for drive in (protocol.database, protocol.queries)
             )
-            evaluation = evaluate(database, queries, protocol.searchable, protocol.truth, self.recall_at)
+            shortlist = reranker.depth if reranker else 1
+            evaluation = evaluate(database, queries, protocol.searchable, protocol.truth, self.recall_at, shortlist)
+            metrics = evaluation.metrics
+            if reranker:
+                metrics = metrics | self._rerank(trainer, reranker, protocol, evaluation.candidates)
             partial = protocol.partial or any(np.isnan(side[:, 0]).any() for side in (database, queries))
-            by_set[protocol.name] = evaluation.metrics | {"queries": evaluation.queries, "partial": partial}
+            by_set[protocol.name] = metrics | {"queries": evaluation.queries, "partial": partial}
             _log_curve(trainer, f"{stage}/{protocol.name}/pr_curve", evaluation.curve)
 
-        means = {key: float(np.mean([result[key] for result in by_set.values()])) for key in evaluation.metrics}
+        means = {key: float(np.mean([result[key] for result in by_set.values()])) for key in metrics}
         per_set = {f"{name}/{key}": value for name, result in by_set.items() for key, value in result.items()}
         self.results = {
             **means,
@@ -75,6 +99,7 @@ class RetrievalEvaluation(DescriptorGatherer):
             "partial": (stage == "test" and data.lacks_test_data)
             or any(result["partial"] for result in by_set.values()),
             "synthetic": data.synthetic,
+            **method.result_labels(),
             **per_set,
         }
         # Every rank holds the same figures, so the reduction that Lightning asks for is their maximum.

@@ -19,7 +19,7 @@ from placerec.datasets.drive import Drive
 from placerec.datasets.sensor import Sensor
 from placerec.errors import DataError, PlacerecError, require_positive
 from placerec.geometry.augmentation import Augmentation
-from placerec.methods.base import Preprocessor
+from placerec.methods.preprocessing import Preprocessor
 from placerec.retrieval.matching import MatchRule, TrainingLabels
 from placerec.retrieval.protocol import Protocol
 from placerec.retrieval.splits import hold_out_end

@@ -4,6 +4,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ import torch
 from torch.utils.data import Dataset
 
 from placerec.cache import cached_array
-from placerec.datasets.drive import Drive
-from placerec.errors import PlacerecError
-from placerec.methods.base import Preprocessor
+from placerec.datasets.drive import Drive, Frame
+from placerec.errors import DataError, PlacerecError
+from placerec.methods.preprocessing import Preprocessor, UnusableFrame
 
 Batch = dict[str, torch.Tensor]
 
@@ -26,7 +27,6 @@ class FrameTable:
     def __init__(self, drives: Sequence[Drive]) -> None:
         self._numbers: dict[tuple[object, int], int] = {}
         self.frames: list[tuple[Drive, int]] = []
-        self._reported: set[int] = set()
         for drive in drives:
             for index, row in enumerate(drive.rows.tolist()):
                 if self._numbers.setdefault((drive.source, row), len(self.frames)) == len(self.frames):
@@ -38,33 +38,44 @@ class FrameTable:
     def numbers_of(self, drive: Drive) -> np.ndarray:
         return np.array([self._numbers[drive.source, row] for row in drive.rows.tolist()], np.int64)
 
-    def inputs(
-        self,
-        numbers: Sequence[int],
-        preprocess: Preprocessor,
-        augment: Callable[[np.ndarray], np.ndarray] | None = None,
-    ) -> Batch:
-        """The frames' network `inputs`, and which are `usable`. Inputs without augmentation are cached."""
-        inputs, usable = [], []
-        for number in numbers:
-            drive, index = self.frames[number]
 
-            def compute(drive: Drive = drive, index: int = index) -> np.ndarray:
-                frame = drive[index]
-                if not len(frame.points):
-                    return np.full_like(preprocess(frame), np.nan)
-                return preprocess(replace(frame, points=augment(frame.points)) if augment else frame)
+def load_input(
+    drive: Drive, index: int, preprocess: Preprocessor, augment: Callable[[np.ndarray], np.ndarray] | None = None
+) -> np.ndarray | None:
+    """A frame's network input, or None, with a warning, if it has none. Without augmentation it is cached."""
 
-            item = compute() if augment else cached_array("inputs", [preprocess, drive.fingerprint(index)], compute)
-            usable.append(not np.isnan(item.flat[0]))
-            inputs.append(item if usable[-1] else np.zeros_like(item))
-            if not usable[-1] and number not in self._reported:
-                self._reported.add(number)
-                log.warning(
-                    f"{drive.name}: scan {drive.names[index]} has no valid points. "
-                    "It is left out of training, and counts as a miss in evaluation."
-                )
-        return {"inputs": torch.from_numpy(np.stack(inputs)), "usable": torch.tensor(usable)}
+    def compute() -> np.ndarray:
+        frame = _checked(drive[index], drive, preprocess)
+        return preprocess(replace(frame, points=augment(frame.points)) if augment else frame)
+
+    try:
+        if augment or not preprocess.cacheable:
+            return compute()
+        return cached_array("inputs", [preprocess, drive.fingerprint(index)], compute)
+    except UnusableFrame as reason:
+        _warn_once(
+            f"{drive.name}: scan {drive.names[index]} {reason}. "
+            "It is left out of training, and counts as a miss in evaluation."
+        )
+        return None
+
+
+def stack_inputs(inputs: Sequence[np.ndarray | None], preprocess: Preprocessor) -> Batch:
+    """The batch's `inputs`, with blanks for those that are missing, and which are `usable`."""
+    filled = [preprocess.blank() if item is None else item for item in inputs]
+    usable = [item is not None for item in inputs]
+    return {"inputs": torch.from_numpy(np.stack(filled)), "usable": torch.tensor(usable)}
+
+
+def _checked(frame: Frame, drive: Drive, preprocess: Preprocessor) -> Frame:
+    if frame.bev is not None and not preprocess.accepts_bev:
+        raise DataError(f"{drive.name}: holds ready-made BEV images, and this method needs points. Use C-LaV on it.")
+    if frame.bev is None and not len(frame.points):
+        raise UnusableFrame("has no valid points")
+    return frame
+
+
+_warn_once = cache(log.warning)
 
 
 class Batches(Dataset, ABC):
@@ -94,4 +105,5 @@ class EvaluationBatches(Batches):
 
     def batch(self, epoch: int, step: int) -> Batch:
         numbers = range(step * self.batch_size, min((step + 1) * self.batch_size, len(self.table)))
-        return self.table.inputs(numbers, self.preprocess) | {"frames": torch.tensor(numbers)}
+        inputs = [load_input(*self.table.frames[number], self.preprocess) for number in numbers]
+        return stack_inputs(inputs, self.preprocess) | {"frames": torch.tensor(numbers)}

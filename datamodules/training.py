@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from datamodules.frames import Batch, Batches, FrameTable
+from datamodules.frames import Batch, Batches, FrameTable, load_input, stack_inputs
 from placerec.datasets.drive import Drive
 from placerec.errors import DataError, require_positive
 from placerec.geometry.augmentation import Augmentation
-from placerec.methods.base import Preprocessor
+from placerec.methods.preprocessing import Preprocessor
 from placerec.retrieval.matching import TrainingLabels
 
 
@@ -73,7 +73,9 @@ class TrainingBatches(Batches):
         def augment(points: np.ndarray) -> np.ndarray:
             return self.augmentation.apply(points, self.augmentation.draw_viewpoint(rng) @ stretch, rng)
 
-        batch = self.table.inputs(frames.tolist(), self.preprocess, augment if self.augmentation else None)
+        change = augment if self.augmentation else None
+        inputs = [load_input(*self.table.frames[frame], self.preprocess, change) for frame in frames]
+        batch = stack_inputs(inputs, self.preprocess)
         labelled = batch["usable"][:, None] & batch["usable"] & ~torch.eye(len(frames), dtype=torch.bool)
         if self.sampling.one_query:
             labelled[1:] = False

@@ -2,7 +2,10 @@
 
 import hashlib
 import os
+import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +15,8 @@ from placerec.files import replacing
 
 # Part of every key. Raise it when a change to the code alters what any cached array would hold.
 REVISION = 1
+DEFAULT_GIGABYTES = 20
+_STARTED = time.time() - 1  # file times come from a coarser clock
 
 
 def cache_root() -> Path:
@@ -29,13 +34,68 @@ def digest(parts: Iterable[object]) -> str:
 
 def cached_array(kind: str, key: Iterable[object], compute: Callable[[], np.ndarray]) -> np.ndarray:
     """The array stored for `key`, computed and stored first if there is none."""
-    name = digest(key)
-    path = cache_root() / kind / name[:2] / f"{name}.npy"
-    try:
-        return np.load(path)
-    except (FileNotFoundError, EOFError, ValueError):  # absent, or cut short by a power loss
-        pass
-    array = compute()
-    with replacing(path) as scratch:
-        np.save(scratch, array)
-    return array
+    entry = Entry(kind, key)
+    array = entry.read()
+    return entry.write(compute()) if array is None else array
+
+
+class Entry:
+    """The place of one array in the cache."""
+
+    def __init__(self, kind: str, key: Iterable[object]) -> None:
+        name = digest(key)
+        self.root = cache_root()
+        self.path = self.root / kind / name[:2] / f"{name}.npy"
+
+    def read(self) -> np.ndarray | None:
+        try:
+            os.utime(self.path)  # marks it as in use
+            return np.load(self.path)
+        except (FileNotFoundError, EOFError, ValueError):  # absent, or cut short by a power loss
+            return None
+
+    def write(self, array: np.ndarray) -> np.ndarray:
+        """Store the array if the budget has room for it, and return it."""
+        if _budget(self.root, float(os.environ.get("PLACEREC_CACHE_GB", DEFAULT_GIGABYTES))).take(array.nbytes):
+            with replacing(self.path) as scratch:
+                np.save(scratch, array)
+        return array
+
+
+class _Budget:
+    """Makes room by deleting what this process has not used, oldest first, and else stops storing.
+
+    Training reads its entries in a cycle, in which deleting the least recently used would never give a hit.
+    """
+
+    def __init__(self, root: Path, gigabytes: float) -> None:
+        self.root, self.limit = root, gigabytes * 1e9
+        self.allowance = 0.0  # bytes to write before the next look at the disk, which others fill too
+        self.full = False
+
+    def take(self, size: int) -> bool:
+        if self.allowance < size and not self.full and size <= self.limit:
+            wanted = max(size, self.limit / 100)
+            self.allowance = min(wanted, self._free(wanted))
+            self.full = self.allowance < size
+        if self.allowance < size:
+            return False
+        self.allowance -= size
+        return True
+
+    def _free(self, wanted: float) -> float:
+        entries = []
+        for path in self.root.glob(f"*/??/{'[0-9a-f]' * 32}.npy"):
+            with suppress(FileNotFoundError):  # another process is making room too
+                status = path.stat()
+                entries.append((status.st_mtime, status.st_size, path))
+        free = self.limit - sum(size for _, size, _ in entries)
+        for last_used, size, path in sorted(entries):
+            if free >= wanted or last_used >= _STARTED:
+                break
+            path.unlink(missing_ok=True)
+            free += size
+        return free
+
+
+_budget = cache(_Budget)

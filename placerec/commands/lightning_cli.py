@@ -4,6 +4,7 @@ import argparse
 import json
 import logging
 import os
+import shutil
 import sys
 import warnings
 from collections.abc import Callable
@@ -23,7 +24,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from placerec import runs
 from placerec.commands.experiment import RUN_VARIABLE, Request
 from placerec.config_files import DEFAULTS
-from placerec.errors import ConfigError
+from placerec.errors import ConfigError, PlacerecError
 from placerec.files import replacing
 from placerec.methods.base import Method
 from placerec.methods.checkpoint import read_checkpoint
@@ -50,9 +51,20 @@ def run(request: Request) -> None:
         try:
             ExperimentCLI(request)
         except argparse.ArgumentError as error:
-            raise ConfigError(f"{error}\nSee `{request.arguments[0]} --help` for the options.") from error
+            raise ConfigError(f"{_reason(error)}\nSee `{request.arguments[0]} --help` for the options.") from error
         except MisconfigurationException as error:
             raise ConfigError(f"{error} Check the --trainer options.") from error
+        except ValueError as error:
+            if isinstance(error.__cause__, PlacerecError):  # from a constructor, wrapped by jsonargparse
+                raise error.__cause__ from None
+            raise
+
+
+def _reason(error: argparse.ArgumentError) -> str:
+    """jsonargparse's report without its account of every type that it tried."""
+    chatter = ("Does not validate", "Subtypes:", "Errors:", "Given value type", "Expected a <class 'NoneType'>")
+    lines = [line.strip().removeprefix("- ") for line in str(error).splitlines()]
+    return " ".join(line for line in lines if not line.startswith(chatter) and "Namespace(" not in line)
 
 
 class ExperimentCLI(LightningCLI):
@@ -128,8 +140,13 @@ class ExperimentCLI(LightningCLI):
             log.info(f"Preprocessing, network and weights come from {self.checkpoint.origin}")
             if subcommand == "fit" and self._own_run() == self.run_folder:
                 options = {"ckpt_path": self.settings.ckpt_path, "weights_only": True}
-        with redirect_stdout(sys.stderr):  # Lightning prints its progress to standard output
-            getattr(self.trainer, subcommand)(self.model, datamodule=self.datamodule, **options)
+        is_new = not self.run_folder.exists()
+        try:
+            with redirect_stdout(sys.stderr):  # Lightning prints its progress to standard output
+                getattr(self.trainer, subcommand)(self.model, datamodule=self.datamodule, **options)
+        finally:
+            if is_new and self.trainer.is_global_zero and not (self.run_folder / runs.CONFIG_FILE).exists():
+                shutil.rmtree(self.run_folder, ignore_errors=True)  # it never started
         if self.trainer.is_global_zero:
             self._print_result()
 
@@ -175,7 +192,7 @@ class ExperimentCLI(LightningCLI):
 
 
 class _OnStart(Callback):
-    """Calls a function once data and model are ready, so that a command that fails early leaves no run."""
+    """Calls a function once data and model are ready."""
 
     def __init__(self, function: Callable[[], None]) -> None:
         self._pending = [function]

@@ -22,6 +22,7 @@ class Frame:
     T_world_lidar: np.ndarray = field(default_factory=lambda: np.eye(4))
     time: float = 0.0  # seconds
     sensor: Sensor | None = None
+    bev: np.ndarray | None = None  # a ready-made H×W×3 uint8 bird's-eye view, in the place of points
 
 
 class Source(ABC):
@@ -38,6 +39,10 @@ class Source(ABC):
     def cameras(self, row: int) -> Sequence[Camera]:
         """The views that have an image for this scan."""
         return ()
+
+    def bev(self, row: int) -> np.ndarray | None:
+        """For a dataset that has images from above and no points."""
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +87,7 @@ class Drive:
             T_world_lidar=self.T_world_lidar[index],
             time=float(self.times[index]),
             sensor=self.sensor,
+            bev=self.source.bev(row),
         )
 
     def fingerprint(self, index: int) -> str:

@@ -8,9 +8,9 @@ import numpy as np
 
 from placerec.geometry.range_image import RangeProjection
 
-_HEIGHTS = (8, 12, 16, 24, 32, 40, 48, 64, 96, 128)
+_HEIGHTS = (8, 12, 16, 24, 32, 48, 64, 96, 128)
 _WIDTHS = (60, 90, 120, 180, 240, 360, 450, 600, 900, 1024, 1440, 1800)
-_MIN_CONTINUITY = 0.78
+_MIN_CONTINUITY = 0.7
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A method: a LightningModule that owns its preprocessing."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,11 +15,9 @@ from placerec.errors import CheckpointError, ConfigError, DataError
 from placerec.geometry.camera import Camera
 from placerec.io.scans import valid_points
 from placerec.methods.checkpoint import HEADER_KEY, Checkpoint, header, parse_checkpoint
+from placerec.methods.preprocessing import Preprocessor
 from placerec.nn.runtime import Runner, fast_runner, run_in_torch
-
-# A frame to one float32 network input. It runs in loader workers, so it is picklable and single-threaded,
-# and its `repr`, which keys the cache, shows all of its settings: make it a frozen dataclass.
-Preprocessor = Callable[[Frame], np.ndarray]
+from placerec.retrieval.reranking import Reranker
 
 
 class Method(LightningModule, ABC):
@@ -48,6 +46,14 @@ class Method(LightningModule, ABC):
     def rebuild(self, settings: dict[str, dict[str, Any]]) -> None:
         """Make `preprocess` and a fresh `network` from `stored_settings`."""
 
+    def reranker(self) -> Reranker | None:
+        """The method's own second stage, which `test` applies to each query's best candidates."""
+        return None
+
+    def result_labels(self) -> dict[str, str]:
+        """Text that must stand beside this model's metrics."""
+        return {}
+
     def forward(self, inputs: Tensor) -> Tensor:
         return self.network(inputs)
 
@@ -66,8 +72,12 @@ class Method(LightningModule, ABC):
         # The runner holds a copy of the weights, so it is made anew once they change or move.
         state = [(p.data_ptr(), p._version) for p in self.network.parameters()], self.global_step
         if self._runner is None or self._runner[0] != state:
-            self._runner = state, fast_runner(self.network, inputs)
+            self._runner = state, self.make_runner(inputs)
         return self._runner[1](inputs)[0]
+
+    def make_runner(self, example: np.ndarray) -> Runner:
+        """What `describe` calls on a batch of one input."""
+        return fast_runner(self.network, example)
 
     def restore(self, checkpoint: Checkpoint) -> Self:
         """Take a checkpoint's preprocessing, network and weights. Training settings stay as they are."""

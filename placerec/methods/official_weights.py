@@ -22,6 +22,11 @@ def is_official(weights: dict[str, Tensor]) -> bool:
     return "net_vlad.hidden1_weights" in weights
 
 
+def _block_key(key: str) -> str:
+    key = key.replace("self_attn.in_proj_", "qkv.").replace("self_attn.out_proj", "out")
+    return key.replace(_TRANSFORMER, "transformer.")
+
+
 def convert_official(official: dict[str, Tensor], origin: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """Our settings and state dict. Layers that the official network stores but never calls are dropped."""
     encoder = "haomo" if "conv1_add.weight" in official else "kitti"
@@ -29,7 +34,7 @@ def convert_official(official: dict[str, Tensor], origin: str) -> tuple[dict[str
         weights = {
             **{f"encoder.{i}.0.weight": official[f"{n}.weight"] for i, n in enumerate(_CONVOLUTIONS[encoder])},
             "embed.weight": official["convLast1.weight"].flatten(1),
-            **{k.replace(_TRANSFORMER, "transformer."): v for k, v in official.items() if _TRANSFORMER in k},
+            **{_block_key(k): v for k, v in official.items() if _TRANSFORMER in k},
             "mix.weight": official["convLast2.weight"].flatten(1),
             "netvlad.assign.weight": official["net_vlad.cluster_weights"].T,
             "netvlad.assign.bias": official["net_vlad.cluster_biases"],

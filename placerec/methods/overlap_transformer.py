@@ -1,7 +1,7 @@
 """OverlapTransformer (Ma et al., 2022): a yaw-invariant descriptor from one range image."""
 
 from dataclasses import asdict, dataclass, fields, replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
@@ -10,10 +10,11 @@ from torch import Tensor
 
 from placerec.datasets.drive import Frame
 from placerec.datasets.sensor import Sensor
-from placerec.errors import require_positive
+from placerec.errors import ConfigError, require_positive
 from placerec.geometry.range_image import EMPTY, RangeProjection
 from placerec.methods.base import Method
 from placerec.methods.optimization import Optimization
+from placerec.methods.preprocessing import Preprocessor
 from placerec.nn.losses import triplet_loss
 from placerec.nn.overlap_transformer import NetworkSettings, OverlapTransformerNetwork
 
@@ -44,6 +45,10 @@ class ImageSettings:
     max_height: int = 128
     max_width: int = 900
 
+    def __post_init__(self) -> None:
+        if self.values not in get_args(PixelValues):
+            raise ConfigError(f"values must be one of {get_args(PixelValues)}, not {self.values!r}.")
+
     def given(self) -> dict[str, Any]:
         """The projection's fields that are not left to the sensor."""
         values = {field.name: getattr(self, field.name) for field in fields(RangeProjection)}
@@ -59,7 +64,7 @@ class ImageSettings:
 
 
 @dataclass(frozen=True)
-class RangeImagePreprocessor:
+class RangeImagePreprocessor(Preprocessor):
     """A frame to the `rows` top rows of its range image: all that the encoder reads."""
 
     projection: RangeProjection

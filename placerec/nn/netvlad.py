@@ -24,7 +24,7 @@ class GatedNetVLAD(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         logits = self.assign(tokens)  # B×N×clusters
         assignment = self.assign_norm(logits.flatten(0, 1)).view_as(logits).softmax(dim=-1)
-        residuals = tokens.mT @ assignment - self.centres * assignment.sum(dim=1, keepdim=True)
+        residuals = tokens.transpose(1, 2) @ assignment - self.centres * assignment.sum(dim=1, keepdim=True)
         vlad = normalize(normalize(residuals, dim=1).flatten(1), dim=1)  # B×(features·clusters)
         descriptor = self.project_norm(self.project(vlad))
         return normalize((descriptor * self.gate(descriptor).sigmoid()).float(), dim=1)

@@ -9,6 +9,7 @@ from torch.nn.functional import normalize
 
 from placerec.errors import ConfigError, require_positive
 from placerec.nn.netvlad import GatedNetVLAD
+from placerec.nn.transformer import TransformerBlock
 
 
 @dataclass(frozen=True)
@@ -107,12 +108,8 @@ class OverlapTransformerNetwork(nn.Module):
             self.encoder.append(nn.Sequential(convolution, norm, nn.ReLU(inplace=True)))
             channels = layer.channels
         self.embed = nn.Linear(channels, width, bias=False)
-        self.transformer = nn.Sequential(
-            *(
-                nn.TransformerEncoderLayer(width, settings.heads, 4 * width, dropout=0.0, batch_first=True)
-                for _ in range(settings.transformer_blocks)
-            )
-        )
+        blocks = [TransformerBlock(width, settings.heads) for _ in range(settings.transformer_blocks)]
+        self.transformer = nn.Sequential(*blocks)
         self.mix = nn.Linear(2 * width, settings.feature_width, bias=False)
         self.netvlad = GatedNetVLAD(
             settings.feature_width, settings.clusters, settings.descriptor_size, settings.batch_norm
@@ -121,7 +118,7 @@ class OverlapTransformerNetwork(nn.Module):
     def forward(self, range_images: Tensor) -> Tensor:
         # III-A, range image encoder: each column becomes a token.
         channels_last = range_images[:, : self.rows, :, None].permute(0, 3, 1, 2)
-        tokens = self.embed(self.encoder(channels_last)[:, :, 0].mT).relu()  # B×W×token_width
+        tokens = self.embed(self.encoder(channels_last)[:, :, 0].transpose(1, 2)).relu()  # B×W×token_width
         # III-B, transformer module, joined to its own input as in the official code.
         features = self.mix(torch.cat([tokens, self.transformer(tokens)], dim=-1)).relu()
         # III-C, global descriptor generator.

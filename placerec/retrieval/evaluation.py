@@ -8,7 +8,7 @@ import torch
 from scipy import sparse
 from torchmetrics import Metric
 
-from placerec.retrieval.index import NOTHING, search
+from placerec.retrieval.index import NOTHING, Candidates, search
 from placerec.retrieval.metrics import Curve, F1Max, PrecisionRecallAUC, RecallAtN
 
 
@@ -17,6 +17,7 @@ class Evaluation:
     metrics: dict[str, float]  # fractions
     queries: int  # how many had a true match
     curve: Curve  # in the textbook form
+    candidates: Candidates
 
 
 def evaluate(
@@ -25,14 +26,15 @@ def evaluate(
     searchable: np.ndarray,
     truth: sparse.csr_array,
     recall_at: Sequence[int] = (1, 5),
+    shortlist: int = 1,
 ) -> Evaluation:
-    """Score N×D and Q×D float32 descriptors under a protocol's `searchable` and `truth`."""
+    """Score N×D and Q×D float32 descriptors under a protocol's `searchable` and `truth`.
+
+    At least `shortlist` candidates a query are kept, for re-ranking.
+    """
     depths = {f"recall@{n}": n for n in recall_at} | {"recall@1%": max(1, round(len(database) / 100))}
-    candidates = search(database, queries, searchable, max(depths.values()))
-    rows, ranks = np.nonzero(candidates.indices != NOTHING)
-    hits = np.zeros(candidates.indices.shape, bool)
-    if len(rows):
-        hits[rows, ranks] = truth[rows, candidates.indices[rows, ranks]]
+    candidates = search(database, queries, searchable, max(shortlist, *depths.values()))
+    hits = hits_among(candidates.indices, truth)
     has_match = np.diff(truth.indptr) > 0
 
     # The caller holds every query, so there is nothing to fetch from other ranks.
@@ -47,4 +49,13 @@ def evaluate(
     for metric in metrics.values():
         metric.update(*map(torch.from_numpy, (hits, candidates.distances[:, 0], has_match)))
     values = {name: float(metric.compute()) for name, metric in metrics.items()}
-    return Evaluation(values, int(has_match.sum()), f1_max.curve())
+    return Evaluation(values, int(has_match.sum()), f1_max.curve(), candidates)
+
+
+def hits_among(candidates: np.ndarray, truth: sparse.csr_array) -> np.ndarray:
+    """Whether each of the Q×k database indices shows its query's place."""
+    rows, ranks = np.nonzero(candidates != NOTHING)
+    hits = np.zeros(candidates.shape, bool)
+    if len(rows):
+        hits[rows, ranks] = truth[rows, candidates[rows, ranks]]
+    return hits

@@ -1,0 +1,71 @@
+"""`describe` and overlap labelling against their plain versions, on real KITTI scans.
+
+python benchmarks/bench_overlap_transformer.py [KITTI_ROOT]
+"""
+
+import copy
+import sys
+from itertools import permutations
+from pathlib import Path
+
+import numpy as np
+import torch
+from plain import plain_overlap, plain_range_image
+from timing import median_seconds, print_table
+
+from placerec.datasets import kitti
+from placerec.methods.overlap_transformer import ImageSettings, OverlapTransformer
+from placerec.nn.overlap_transformer import NetworkSettings
+from placerec.nn.runtime import has_fast_bfloat16, run_in_torch
+from placerec.retrieval.matching import pair_overlaps
+
+
+def time_describe(drive):
+    scans, projection = [frame.points for frame in drive], drive.sensor.projection
+    model = OverlapTransformer(ImageSettings(values="whole_metres"), NetworkSettings(encoder="kitti"))
+    model.build(drive.sensor)  # random weights take as long as trained ones
+    every_row = copy.deepcopy(model.network).eval()
+    every_row.rows = projection.height
+
+    def plain(points):
+        return run_in_torch(every_row, np.rint(plain_range_image(points, projection)).clip(min=0)[None])
+
+    def torch_bfloat16(points):
+        with torch.autocast("cpu"):
+            return model.describe(points, exact=True)
+
+    ways = {
+        "plain: NumPy sort, all rows, eager float32": plain,
+        "describe(exact=True): eager float32": lambda points: model.describe(points, exact=True),
+        **({"eager bfloat16": torch_bfloat16} if has_fast_bfloat16("cpu") else {}),
+        "describe: OpenVINO": model.describe,
+    }
+    seconds = median_seconds({name: lambda way=way: [way(scan) for scan in scans] for name, way in ways.items()})
+    print_table("Points to descriptor", seconds, len(scans), "scan")
+
+
+def time_labelling(drive):
+    pairs, projection = np.array(list(permutations(range(len(drive)), 2))), drive.sensor.projection
+
+    def plain():
+        # As favourable as it can be: each scan is read, and each query projected, only once.
+        frames = list(drive)
+        images = [plain_range_image(frame.points, projection) for frame in frames]
+        T_lidar_world = np.linalg.inv(drive.T_world_lidar)
+        return [
+            plain_overlap(images[q], frames[r].points, T_lidar_world[q] @ frames[r].T_world_lidar, projection)
+            for q, r in pairs
+        ]
+
+    ways = {"plain: NumPy sort": plain, "pair_overlaps": lambda: pair_overlaps(drive, drive, pairs)}
+    print_table("Scan files to overlap labels", median_seconds(ways), len(pairs), "pair")
+
+
+if __name__ == "__main__":
+    root = Path(sys.argv[1] if len(sys.argv) > 1 else "data/kitti")
+    if "00" not in kitti.list_drives(root):
+        sys.exit(f"{root}: no scans of KITTI 00. Pass the dataset's folder; ten scans are enough.")
+    first_scans = kitti.read_drive(root, "00").select(slice(10))
+    print(f"{len(first_scans)} scans, {torch.get_num_threads()} threads, bfloat16: {has_fast_bfloat16('cpu')}")
+    time_describe(first_scans)
+    time_labelling(first_scans)

@@ -1,0 +1,74 @@
+"""A second look at each query's best candidates, and what it gains."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from placerec.datasets.drive import Drive, Frame
+from placerec.retrieval.evaluation import hits_among
+from placerec.retrieval.index import NOTHING, Candidates
+from placerec.retrieval.protocol import Protocol
+
+_POSE_METRES, _POSE_DEGREES = 2.0, 5.0
+
+
+@dataclass(frozen=True, eq=False)
+class Reranking:
+    scores: np.ndarray  # one a candidate, higher is better; ties keep the descriptors' order
+    T_best_query: np.ndarray | None = None  # from a re-ranker that aligns the query to its best candidate
+
+
+class Reranker(ABC):
+    depth: int  # how many candidates it looks at
+
+    @abstractmethod
+    def __call__(self, query: Frame, database: Drive, candidates: np.ndarray, distances: np.ndarray) -> Reranking:
+        """Score from 1 to `depth` indices into `database`, given with their rising squared descriptor distances."""
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    query: int
+    candidates: np.ndarray  # all of the query's, in their new order
+    T_best_query: np.ndarray | None = None
+
+
+def rerank_query(reranker: Reranker, protocol: Protocol, candidates: Candidates, query: int) -> Answer:
+    indices = candidates.indices[query].copy()
+    count = np.count_nonzero(indices[: reranker.depth] != NOTHING)
+    if not count:
+        return Answer(query, indices)
+    result = reranker(protocol.queries[query], protocol.database, indices[:count], candidates.distances[query, :count])
+    indices[:count] = indices[np.argsort(-result.scores, kind="stable")]
+    return Answer(query, indices, result.T_best_query)
+
+
+def reranking_metrics(protocol: Protocol, answers: Sequence[Answer], recall_at: Sequence[int]) -> dict[str, float]:
+    """Recall after re-ranking and, if there are poses, their success rate and median errors.
+
+    `answers` holds one for each query that has a true match.
+    """
+    truth = protocol.truth[[answer.query for answer in answers]]
+    hits = hits_among(np.stack([answer.candidates for answer in answers]), truth)
+    metrics = {f"recall@{n}_reranked": float(hits[:, :n].any(axis=1).mean()) for n in recall_at}
+    T_true_found = np.array(
+        [
+            np.linalg.inv(protocol.queries.T_world_lidar[answer.query])
+            @ protocol.database.T_world_lidar[answer.candidates[0]]
+            @ answer.T_best_query
+            for answer in answers
+            if answer.T_best_query is not None
+        ]
+    )
+    if not len(T_true_found):
+        return metrics
+    metres = np.linalg.norm(T_true_found[:, :3, 3], axis=1)
+    degrees = np.degrees(Rotation.from_matrix(T_true_found[:, :3, :3]).magnitude())
+    return metrics | {
+        "pose_success": float(np.sum((metres <= _POSE_METRES) & (degrees <= _POSE_DEGREES)) / len(answers)),
+        "translation_error": float(np.median(metres)),
+        "rotation_error": float(np.median(degrees)),
+    }
