@@ -1,0 +1,4 @@
+# OverlapTransformer's ablation without the transformer module.
+model:
+  init_args:
+    network: {transformer_blocks: 0}
