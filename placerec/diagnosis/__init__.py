@@ -1,0 +1,1 @@
+"""What a drive holds, and what is wrong with it."""

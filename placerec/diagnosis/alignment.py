@@ -1,0 +1,116 @@
+"""Whether neighbouring scans line up under their poses and, if not, which mistake explains it."""
+
+import logging
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from placerec.datasets.drive import Drive
+from placerec.diagnosis.conventions import Cause, corrections, relative_poses
+from placerec.diagnosis.evidence import CLEAR, LIKELY, MIN_PAIRS, PUSHES, Motion
+from placerec.diagnosis.pairs import sample_pairs
+from placerec.errors import DataError
+
+log = logging.getLogger("placerec")
+
+_BRIEF_PAIRS, _ALL_PAIRS = 10, 60
+_MOST, _NEARLY_ALL = 2 / 3, 0.8  # shares of the pairs
+_SAME_SCAN = 0.9  # nearly the fit of a scan with itself
+
+_STILL_SCANS = Cause(
+    "still scans",
+    "the scans do not move although the poses do",
+    "Look for one scan saved many times, or for scans already moved into the world's frame.",
+)
+_STILL_POSES = Cause(
+    "still poses",
+    "the poses do not move although the scans do",
+    "Give the moving LiDAR's pose in a fixed world, not a placeholder or a calibration.",
+)
+
+
+@dataclass(frozen=True)
+class Alignment:
+    verdict: Literal["aligned", "misaligned", "unsure"]
+    explanation: str
+    causes: tuple[Cause, ...] = ()  # the likeliest, then any that fit as well
+    unanimous: bool = False  # every pair lines up
+
+
+def require_aligned(drive: Drive) -> None:
+    """Refuse a drive whose scans clearly do not line up. A good one costs only a few pairs of scans."""
+    if check_alignment(drive, _BRIEF_PAIRS).unanimous:
+        return
+    alignment = check_alignment(drive)
+    if alignment.verdict == "misaligned":
+        raise DataError(f"{drive.name}, with poses from {drive.pose_origin}: {alignment.explanation}")
+    if alignment.verdict == "unsure":
+        log.warning(f"{drive.name}: {alignment.explanation}")
+
+
+def check_alignment(drive: Drive, pair_count: int = _ALL_PAIRS) -> Alignment:
+    """Judge the drive's poses on up to `pair_count` pairs of scans. The same drive always gets the same verdict."""
+    pairs = sample_pairs(drive, pair_count)
+    if len(pairs) < MIN_PAIRS:
+        return _unsure(f"it takes {MIN_PAIRS} pairs of neighbouring scans with structure, and there are {len(pairs)}")
+    frames = np.array([pair.frames for pair in pairs])
+    T_given = relative_poses(drive.T_world_lidar[frames])
+    corrected = corrections(drive.T_world_lidar, frames)
+    T_unmoved = np.broadcast_to(np.eye(4), T_given.shape)
+    given, unmoved, *rivals = Motion.tried(pairs, np.stack([T_given, T_unmoved, *corrected.values()]))
+
+    # A rival that merely shrinks the motion would win wherever standing still does.
+    better = {
+        cause: rival
+        for cause, rival in zip(corrected, rivals, strict=True)
+        if rival.beats(given, LIKELY) and rival.beats(unmoved, LIKELY)
+    }
+    causes = _best_causes(better)
+    if causes and (best := better[causes[0]]).beats(given, CLEAR) and best.peaks.mean() >= _NEARLY_ALL:
+        gain = f"; allowing for that raises the fit from {given.fits.mean():.0%} to {best.fits.mean():.0%}"
+        return _misaligned(causes, f"{gain} over {len(pairs)} pairs of scans")
+    return _without_a_better_convention(given, unmoved, causes[0] if causes else None)
+
+
+def _without_a_better_convention(given: Motion, unmoved: Motion, suspect: Cause | None) -> Alignment:
+    lines_up = given.peaks.mean() >= _MOST
+    if not given.differs_from(unmoved).any():
+        return _unsure("the sensor barely moves") if lines_up else _misaligned((_STILL_POSES,))
+    worse_than_none = unmoved.beats(given, CLEAR, margin=2.0)
+    if worse_than_none and unmoved.fits.mean() > _SAME_SCAN:
+        return _misaligned((_STILL_SCANS,))
+
+    tally = f"in {given.peaks.sum()} of {len(given.pairs)} pairs they fit better than all {PUSHES} poses tried nearby"
+    # Scans that are truly far apart also fit worse than under no motion, but they are no more alike than strangers.
+    if given.loses_to_chance() or (worse_than_none and not lines_up and unmoved.beats_strangers()):
+        nearest = f" The nearest miss is that {suspect.description}." if suspect else ""
+        return Alignment(
+            "misaligned",
+            f"scans do not line up under the poses, and no one convention mends that: only {tally}.{nearest} "
+            "Check that the poses belong to these scans, in this order, and include the sensor's orientation.",
+        )
+    if suspect:
+        return _unsure(f"there are signs, but no clear ones, that {suspect.description}")
+    if not lines_up:
+        return _unsure(f"no other convention is clearly better, yet only {tally}")
+    explanation = f"scans line up under the poses: {tally}, and no other convention is better."
+    return Alignment("aligned", explanation, unanimous=bool(given.peaks.all()))
+
+
+def _best_causes(rivals: dict[Cause, Motion]) -> tuple[Cause, ...]:
+    """The best cause of each kind that the very best does not edge out. Common kinds come first."""
+    worst_first = sorted(rivals, key=lambda cause: rivals[cause].fits.mean())
+    tied = {cause.kind: cause for cause in worst_first if not rivals[worst_first[-1]].edges_out(rivals[cause])}
+    return tuple(cause for cause in rivals if cause in tied.values())
+
+
+def _misaligned(causes: tuple[Cause, ...], evidence: str = "") -> Alignment:
+    likeliest, *tied = causes
+    ties = "".join(f" It would look the same if {cause.description}." for cause in tied)
+    explanation = f"scans do not line up under the poses. Likely cause: {likeliest.description}{evidence}."
+    return Alignment("misaligned", f"{explanation} {likeliest.remedy}{ties}", causes)
+
+
+def _unsure(reason: str) -> Alignment:
+    return Alignment("unsure", f"cannot tell whether scans line up under the poses: {reason}.")

@@ -1,0 +1,131 @@
+"""Pairs of neighbouring scans that can tell a right pose from a wrong one, and how well a pose fits them."""
+
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from placerec.datasets.drive import Drive
+from placerec.diagnosis.conventions import relative_poses
+from placerec.errors import DataError
+
+# Lengths are in cells, a sixtieth of the scans' reach (0.4 m or so on a street), so any scene and unit will do.
+_REACH, _BASELINE, _VEHICLE = 60, 12, 6
+_MAX_POINTS, _MIN_POINTS, _PROBES = 20_000, 30, 200
+_ALIKE = 0.75  # a fit at which two scans show little change
+
+
+@dataclass(frozen=True, eq=False)
+class ScanPair:
+    frames: tuple[int, int]
+    cell: float  # metres
+    first: KDTree  # of the first scan's upright structure
+    probes: np.ndarray  # M×3, a sample of the second scan's
+
+    def fit(self, T_first_second: np.ndarray) -> np.ndarray:
+        """For (..., 4, 4) poses, the share of probes that land on the first scan, softened over about a cell."""
+        distances, _ = self.first.query(self._moved(T_first_second), distance_upper_bound=2.5 * self.cell)
+        return np.exp(-0.5 * (distances / self.cell) ** 2).mean(axis=-1)
+
+    def tells_apart(self, T_first_second: np.ndarray, T_other: np.ndarray) -> np.ndarray:
+        """Whether (..., 4, 4) poses put the probes a cell or more from where `T_other` does, on average."""
+        return np.linalg.norm(self._moved(T_first_second - T_other), axis=-1).mean(axis=-1) >= self.cell
+
+    def _moved(self, T: np.ndarray) -> np.ndarray:
+        return self.probes @ T[..., :3, :3].mT + T[..., None, :3, 3]
+
+
+def sample_pairs(drive: Drive, count: int) -> list[ScanPair]:
+    """Up to `count` pairs from all along the drive. Empty, unreadable and featureless scans are passed over."""
+    points = cache(partial(_read_points, drive))
+    glimpses = [points(frame) for frame in np.linspace(0, len(drive) - 1, min(5, len(drive)), dtype=int).tolist()]
+    reaches = [np.percentile(np.linalg.norm(scan, axis=1), 90) for scan in glimpses if len(scan) >= _MIN_POINTS]
+    if not reaches:
+        return []
+    cell = float(np.median(reaches)) / _REACH
+    structure = cache(lambda frame: _upright_structure(points(frame), cell))
+
+    def pair_of(first: int, second: int) -> ScanPair | None:
+        if min(len(structure(first)), len(structure(second))) < _MIN_POINTS:
+            return None
+        probes = np.random.default_rng(second).permutation(structure(second))[:_PROBES]
+        return ScanPair((first, second), cell, KDTree(structure(first)), probes)
+
+    pairs = []
+    for first, second in _choose_frames(drive, cell, count).tolist():
+        pair = pair_of(first, second)
+        for wider in first + (second - first) * np.array([3, 9, 27]):
+            if pair is None or wider >= len(drive) or not _misjudged_baseline(pair, drive):
+                break
+            pair = pair_of(first, int(wider))
+        if pair is not None:
+            pairs.append(pair)
+    return pairs
+
+
+def _choose_frames(drive: Drive, cell: float, count: int) -> np.ndarray:
+    """P×2 frames about a baseline apart, one pair from each of `count` stretches.
+
+    Many mistakes show only when the sensor rotates, so the stretches take turns to give their sharpest turn, their
+    greatest change of tilt, their sharpest turn again, and their middle.
+    """
+    travelled, baseline = drive.travelled, _BASELINE * cell
+    first = np.arange(len(drive) - 1)
+    second = np.searchsorted(travelled, travelled[first] + baseline)
+    if travelled[-1] < 2 * baseline:
+        second = first + 1
+    # A wait at a red light, where the poses' jitter adds up, counts once.
+    frames = np.column_stack([first, second])[(second < len(drive)) & (np.diff(second, append=-1) != 0)]
+    if not len(frames):
+        return frames
+
+    T_first_second = relative_poses(drive.T_world_lidar[frames])
+    missing = np.diff(drive.numbers[frames])[:, 0] > 3 * np.median(np.diff(drive.numbers[frames]))
+    across_a_gap = missing & (np.linalg.norm(T_first_second[:, :3, 3], axis=1) > 2 * baseline)
+    straightness, levelness = np.trace(T_first_second, axis1=1, axis2=2), T_first_second[:, 2, 2]
+    usable = np.flatnonzero(~across_a_gap)
+    chosen = []
+    for number, stretch in enumerate(np.array_split(usable, min(count, len(usable)))):
+        turn, tilt = straightness[stretch].argmin(), levelness[stretch].argmin()
+        chosen.append(stretch[(turn, tilt, turn, len(stretch) // 2)[number % 4]])
+    return frames[chosen]
+
+
+def _misjudged_baseline(pair: ScanPair, drive: Drive) -> bool:
+    """Whether the scans barely differ, since poses that are wrong or stand still chose frames too close together."""
+    T_first_second = relative_poses(drive.T_world_lidar[np.array([pair.frames])])[0]
+    unmoved, as_given = pair.fit(np.stack([np.eye(4), T_first_second]))
+    return bool(unmoved > _ALIKE and (unmoved > 3 * as_given or not pair.tells_apart(T_first_second, np.eye(4))))
+
+
+def _read_points(drive: Drive, frame: int) -> np.ndarray:
+    try:
+        points = drive[frame].points
+    except DataError:
+        return np.empty((0, 3))
+    if len(points) > _MAX_POINTS:  # at random, since a stride could keep only some of the beams
+        points = points[np.random.default_rng(0).integers(len(points), size=_MAX_POINTS)]
+    return points[:, :3].astype(float)
+
+
+def _upright_structure(points: np.ndarray, cell: float) -> np.ndarray:
+    """One point a cell of walls, trunks and the like.
+
+    The vehicle's body and the rings that beams draw on the ground travel with the sensor, so they would fit best
+    under no motion at all.
+    """
+    ranges = np.linalg.norm(points, axis=1) / cell
+    points = points[(ranges > _VEHICLE) & (ranges < 4 * _REACH)]
+    if len(points) < _MIN_POINTS:
+        return points
+    points = points[np.unique(_keys(points / cell), return_index=True)[1]]
+    up = (points.std(axis=0) * [3, 3, 1]).argmin()  # z, unless the scan is much flatter along another axis
+    keys = _keys(np.roll(points, 2 - up, axis=1) / (cell * np.array([2, 2, 1])))
+    stacked = np.isin(keys[:, None] + [-3, -2, 2, 3], keys)  # neighbours at ±1 may be sloping ground
+    return points[stacked.any(axis=1)]
+
+
+def _keys(cells: np.ndarray) -> np.ndarray:
+    """One integer for each of N×3 cells within ±512, which rises by one along the last axis."""
+    return np.floor(cells).astype(np.int64) @ [1 << 20, 1 << 10, 1]
