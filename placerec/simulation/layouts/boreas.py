@@ -1,0 +1,87 @@
+"""Simulated drives as Boreas sequences."""
+
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from placerec.datasets.boreas import SENSOR
+from placerec.datasets.stamps import MICROSECONDS
+from placerec.geometry.motion import body_velocities
+from placerec.geometry.transforms import pose, rotation_from_rpy
+from placerec.simulation.camera import HAZY, NOON, OVERCAST, MountedCamera
+from placerec.simulation.delays import DelayedCamera
+from placerec.simulation.options import Options
+from placerec.simulation.route import Leg, ring_road
+from placerec.simulation.trip import Trip
+
+_T_utm_town = pose(np.eye(3), np.array([623_400.0, 4_848_800.0, 150.0]))
+_T_vehicle_lidar = pose(rotation_from_rpy(np.radians([0, 0, -47.3])), np.array([0, 0, 2.1]))
+_T_vehicle_applanix = pose(rotation_from_rpy(np.radians([0, 0, -90])), np.array([0, 0, 1.8]))
+_CAMERA = MountedCamera.facing(0, (0.6, 0, 1.85), 2448, 2048, 1461)
+_CAMERA_DELAY, _SCAN_PERIOD = 0.03, 0.1037  # seconds
+_HEADER = "GPSTime,easting,northing,altitude,vel_east,vel_north,vel_up,roll,pitch,heading,angvel_z,angvel_y,angvel_x"
+
+
+def write(root: Path, options: Options) -> None:
+    """One route: a lap for the database, and a street of it for each other sequence. Only the camera sees weather."""
+    town = options.town()
+    ring, side = ring_road(town), town.blocks
+    streets = [ring[start : start + side + 1] for start in range(0, 4 * side, side)]
+    sequences = {
+        "boreas-2021-04-08-12-44": (ring, NOON),
+        "boreas-2021-05-13-16-11": (streets[0], NOON),
+        "boreas-2021-06-17-17-52": (streets[1], NOON),
+        "boreas-2021-09-02-11-42": (streets[2], NOON),
+        "boreas-2021-04-29-15-55": (streets[3], OVERCAST),
+        "boreas-2021-01-26-11-22": (streets[0], HAZY),
+    }
+    for visit, (name, (crossings, lighting)) in enumerate(sequences.items()):
+        _write_sequence(root / name, Trip(town, [Leg(crossings, visit)], options.spacing, lighting), options)
+
+
+def _write_sequence(folder: Path, trip: Trip, options: Options) -> None:
+    for name in ("lidar", "applanix", "calib"):
+        (folder / name).mkdir(parents=True)
+    np.savetxt(folder / "calib" / "T_applanix_lidar.txt", np.linalg.inv(_T_vehicle_applanix) @ _T_vehicle_lidar)
+    stamps, velocities = _write_poses(folder, "lidar", trip.times, trip.T_world_vehicle @ _T_vehicle_lidar)
+    for frame in trip.frames(folder.name):
+        points = trip.scan(frame, _T_vehicle_lidar, options.beams(SENSOR))
+        _skewed(points, velocities[frame]).tofile(folder / "lidar" / f"{stamps[frame]}.bin")
+    if not options.cameras:
+        return
+
+    mounted = _CAMERA.scaled(options.image_scale)
+    camera = DelayedCamera(trip, mounted, _CAMERA_DELAY)
+    np.savetxt(folder / "calib" / "P_camera.txt", pose(mounted.K, np.zeros(3)))
+    np.savetxt(folder / "calib" / "T_camera_lidar.txt", np.linalg.inv(mounted.T_vehicle_camera) @ _T_vehicle_lidar)
+    stamps, _ = _write_poses(folder, "camera", camera.times, camera.T_world_vehicle @ mounted.T_vehicle_camera)
+    for frame in trip.frames(f"{folder.name} camera"):
+        camera.view(frame).save(folder / "camera" / f"{stamps[frame]}.png")
+
+
+def _write_poses(
+    folder: Path, sensor: str, times: np.ndarray, T_town_sensor: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the sensor's stamps in microseconds, and its velocities in its own frame."""
+    start = datetime.strptime(f"{folder.name}Z", "boreas-%Y-%m-%d-%H-%M%z").timestamp()
+    stamps = int(start) * MICROSECONDS + np.rint(times * MICROSECONDS).astype(np.int64)
+    velocities, R_utm_sensor = body_velocities(times, T_town_sensor), T_town_sensor[:, :3, :3]
+    columns = (
+        stamps,
+        (_T_utm_town @ T_town_sensor)[:, :3, 3],
+        np.einsum("nij,nj->ni", R_utm_sensor, velocities[:, :3]),
+        Rotation.from_matrix(R_utm_sensor.mT).as_euler("xyz"),
+        velocities[:, [5, 4, 3]],
+    )
+    path = folder / "applanix" / f"{sensor}_poses.csv"
+    np.savetxt(path, np.column_stack(columns), "%d" + ",%.9f" * 12, header=_HEADER, comments="")
+    return stamps, velocities
+
+
+def _skewed(points: np.ndarray, velocity: np.ndarray) -> np.ndarray:
+    """N×6 records: each point as seen from where the moving sensor was when it faced that way."""
+    offsets = -np.arctan2(points[:, 1:2], points[:, :1]) / (2 * np.pi) * _SCAN_PERIOD
+    xyz = Rotation.from_rotvec(-offsets * velocity[3:]).apply(points[:, :3] - offsets * velocity[:3])
+    return np.column_stack([xyz, np.rint(255 * points[:, 3]), np.zeros(len(points)), offsets]).astype("<f4")
