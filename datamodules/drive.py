@@ -18,6 +18,10 @@ class DriveDataModule(PlaceDataModule):
 
     Args:
         poses: The pose file, if it is not poses.txt in the drive's folder.
+        extrinsic: The LiDAR's pose on the body whose poses are given: x y z qx qy qz qw, a matrix, or a file of either.
+        topic: A bag's point cloud topic, if it has several.
+        pose_topic: A bag's pose topic, if it has several; "none" runs KISS-ICP instead.
+        deskew: Undo the sensor's motion in scans that have a time for each point.
         exclude_metres: A query may match only frames that lie at least this much travel behind it.
         gap: Metres between any training place and any evaluated one.
     """
@@ -28,17 +32,30 @@ class DriveDataModule(PlaceDataModule):
         labels: MatchRule = MatchRule(radius=4.0, negative_radius=10.0),
         truth: MatchRule = MatchRule(radius=5.0),
         poses: Path | None = None,
+        extrinsic: str | list[float] | None = None,
+        topic: str | None = None,
+        pose_topic: str | None = None,
+        deskew: bool = True,
         exclude_metres: float = 80.0,
         gap: float = 25.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(root, labels, truth, **kwargs)
         self.poses, self.exclude_metres, self.gap = poses, exclude_metres, gap
+        self.extrinsic = None if extrinsic is None else str(extrinsic)
+        self.topic, self.pose_topic, self.deskew = topic, pose_topic, deskew
         require_positive(self, "exclude_metres", "gap")
 
     @cached_property
     def drive(self) -> Drive:
-        drive = read_recording(self.root, self.poses)
+        drive = read_recording(
+            self.root,
+            self.poses,
+            extrinsic=self.extrinsic,
+            topic=self.topic,
+            pose_topic=self.pose_topic,
+            deskew=self.deskew,
+        )
         log.info(drive.summary())
         return drive
 

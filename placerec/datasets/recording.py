@@ -1,17 +1,33 @@
-"""A user's own drive: a folder of scans with their poses."""
+"""A user's own drive: a bag or a folder of scans, with poses or without."""
 
 import argparse
-import re
+import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from placerec.datasets.drive import Drive, ScanFiles
+from placerec.datasets import bag_topics
+from placerec.datasets.bag_topics import BagScans
+from placerec.datasets.drive import Drive
+from placerec.datasets.odometry import estimate_poses
+from placerec.datasets.pairing import Pairs, Scans, pair_by_time, pair_with_file, require_pairs
+from placerec.datasets.recorded_scans import RecordedScans, lie_in_world, require_around_sensor, sample_clouds
+from placerec.datasets.scan_folder import FolderScans, find_files, require_one_folder, scans_in_folder
 from placerec.datasets.sensor import estimate_sensor
-from placerec.errors import DataError
-from placerec.io.poses import read_poses
-from placerec.io.scans import READERS, read_scan
+from placerec.errors import ConfigError, DataError
+from placerec.geometry.motion import velocities_at
+from placerec.io.bag_storage import STORAGES
+from placerec.io.bags import Bag
+from placerec.io.clouds import Cloud
+from placerec.io.poses import Trajectory, read_extrinsic, read_poses, to_seconds
+from placerec.io.scans import SCAN_SUFFIXES
+from placerec.io.tables import read_table
+
+log = logging.getLogger(__name__)
+
+_POSE_FILES = ("poses.txt", "poses.csv", "poses.tum")
 
 
 def add_recording_options(parser: argparse.ArgumentParser) -> None:
@@ -42,24 +58,130 @@ def read_recording(
     pose_topic: str | None = None,
     deskew: bool = True,
 ) -> Drive:
-    paths = [path for path in [*root.glob("*"), *root.glob("*/*")] if path.suffix.lower() in READERS]
-    if not paths:
-        raise DataError(f"{root}: no scans in it or in a subfolder. Pass the drive's folder as --data.root.")
-    paths.sort(key=lambda path: [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)])
-    pose_file = poses or root / "poses.txt"
-    trajectory = read_poses(pose_file)
-    if len(trajectory.T_world_sensor) != len(paths):
-        raise DataError(f"{pose_file}: {len(trajectory.T_world_sensor)} poses for {len(paths)} scans.")
-    rows = np.arange(len(paths))
+    """Poses come from `poses` or `pose_topic`, else a pose file in the folder, else the bag, else KISS-ICP."""
+    scans = _find_scans(root, topic)
+    if pose_topic not in (None, "none") and (poses or isinstance(scans, FolderScans)):
+        raise ConfigError("--pose-topic takes the poses from a bag. Leave it out with --poses or a folder of scans.")
+    T_body_lidar = None if extrinsic is None else read_extrinsic(extrinsic)
+
+    source = None
+    if pose_file := poses or (None if pose_topic else _find_pose_file(root, scans)):
+        source = _with_pose_file(scans, pose_file, T_body_lidar, deskew)
+    elif isinstance(scans, BagScans) and pose_topic != "none":
+        source = _with_pose_topic(scans, pose_topic, T_body_lidar, deskew)
+    if source is None and extrinsic is not None:
+        raise ConfigError(f"{root}: has no poses for --extrinsic to apply to. Pass --poses, or leave it out.")
+    source = source or _with_odometry(scans, deskew)
+
+    pairs = source.pairs
+    numbers = pairs.rows if scans.frame_numbers is None else scans.frame_numbers[pairs.rows]
     return Drive(
-        name=root.resolve().name,
+        name=root.stem if root.is_file() else root.resolve().name,
         world=str(root.resolve()),
-        sensor=estimate_sensor([read_scan(path) for path in paths[:: max(1, len(paths) // 12)]]),
-        source=ScanFiles(paths, read_scan),
-        rows=rows,
-        numbers=rows,
-        names=np.array([path.stem for path in paths]),
-        T_world_lidar=trajectory.T_world_sensor,
-        times=rows.astype(float) if trajectory.times is None else trajectory.times,
-        pose_origin=str(pose_file),
+        sensor=estimate_sensor([source.points(index) for index in sample_clouds(scans, pairs.rows)]),
+        source=source,
+        rows=np.arange(len(pairs.rows)),
+        numbers=numbers,
+        names=scans.names[pairs.rows],
+        T_world_lidar=pairs.T_world_lidar,
+        times=numbers.astype(float) if pairs.times is None else pairs.times,
+        pose_origin=pairs.origin,
+        skipped=len(scans.names) - len(pairs.rows) + pairs.unused_poses,
     )
+
+
+def _find_scans(root: Path, topic: str | None) -> FolderScans | BagScans:
+    if not root.exists():
+        raise DataError(f"{root}: does not exist. Pass a drive's folder or bag (to fit and test, as --data.root).")
+    scan_files = find_files(root, SCAN_SUFFIXES)
+    bags = [root] if root.is_file() and root.suffix.lower() in STORAGES else find_files(root, tuple(STORAGES))
+    # One scan beside a bag is the map that was made from it.
+    if bags and (topic or len(scan_files) < 2):
+        require_one_folder(root, bags)
+        if len({path.suffix.lower() for path in bags}) > 1:
+            raise DataError(f"{root}: holds separate bags: {', '.join(path.name for path in bags)}. Pass one of them.")
+        return bag_topics.find_bag_scans(Bag(root, bags), topic)
+    if scan_files and topic:
+        raise ConfigError(f"{root}: is a folder of scans, which has no topics. Leave out --topic.")
+    if scan_files:
+        return scans_in_folder(root, scan_files)
+    if root.suffix == ".zstd" or find_files(root, (".zstd",)):
+        raise DataError(f"{root}: the bag is compressed as a whole. Unpack its .zstd files with 'zstd -d'.")
+    raise DataError(
+        f"{root}: no scans ({', '.join(SCAN_SUFFIXES)}) or bags ({', '.join(STORAGES)}) in it or in a subfolder. "
+        "Pass a drive's folder or bag (to fit and test, as --data.root)."
+    )
+
+
+def _find_pose_file(root: Path, scans: FolderScans | BagScans) -> Path | None:
+    folders = [root, scans.paths[0].parent] if isinstance(scans, FolderScans) else [root]
+    return next((folder / name for folder in folders for name in _POSE_FILES if (folder / name).exists()), None)
+
+
+def _with_pose_file(scans: Scans, path: Path, T_body_lidar: np.ndarray | None, deskew: bool) -> RecordedScans:
+    poses = _mounted(read_poses(path), T_body_lidar)
+    if poses.times is None and (times_file := path.with_name("times.txt")).exists():
+        times = read_table(times_file)[:, -1]
+        if len(times) == len(poses.T_world_sensor) and (np.diff(times) > 0).all():
+            poses = replace(poses, times=to_seconds(times))
+    return _source(scans, pair_with_file(scans, poses, str(path)), poses, deskew)
+
+
+def _with_pose_topic(
+    scans: BagScans, chosen: str | None, T_body_lidar: np.ndarray | None, deskew: bool
+) -> RecordedScans | None:
+    bag = scans.bag
+    if (topic := bag_topics.choose_topic(bag, bag_topics.POSE_TYPES, chosen, "--pose-topic")) is None:
+        return None
+    poses, origin = bag_topics.read_pose_topic(bag, topic), f"{topic} in {bag.root}"
+    pairs = pair_by_time(scans.stamps, poses, origin)
+    if chosen is None and not len(pairs.rows):
+        log.warning(f"{origin} has no pose at the time of any scan, so it is not used.")
+        return None
+    require_pairs(pairs, scans.stamps, np.asarray(poses.times))
+    world, body = bag_topics.pose_frames(bag, topic)
+    in_world = bool(world) and scans.frame == world
+    if T_body_lidar is None and not in_world:
+        T_body_lidar = bag_topics.find_extrinsic(bag, topic, body, scans.frame)
+    poses = _mounted(poses, T_body_lidar)
+    pairs = pair_by_time(scans.stamps, poses, origin)
+    return RecordedScans(scans, pairs, in_world=True) if in_world else _source(scans, pairs, poses, deskew)
+
+
+def _with_odometry(scans: Scans, deskew: bool) -> RecordedScans:
+    rows = np.arange(len(scans.names))
+    clouds = sample_clouds(scans, rows)
+    reach = estimate_sensor([cloud.around_sensor() for cloud in clouds.values()]).projection.max_range
+    require_around_sensor(clouds)
+    times, offsets = scans.stamps, _sweep_offsets(clouds, None)
+    if times is None and offsets is not None:
+        times = rows * np.ptp(offsets)  # odometry needs one sweep to follow another anyway
+    T_world_lidar = estimate_poses(scans, times if deskew and offsets is not None else None, reach)
+    pairs = Pairs(rows, T_world_lidar, times, "KISS-ICP odometry, which drifts")
+    return _source(scans, pairs, Trajectory(T_world_lidar, times), deskew)
+
+
+def _mounted(poses: Trajectory, T_body_lidar: np.ndarray | None) -> Trajectory:
+    return poses if T_body_lidar is None else replace(poses, T_world_sensor=poses.T_world_sensor @ T_body_lidar)
+
+
+def _source(scans: Scans, pairs: Pairs, poses: Trajectory, deskew: bool) -> RecordedScans:
+    clouds = sample_clouds(scans, pairs.rows)
+    if lie_in_world(clouds, pairs.T_world_lidar[:, :3, 3]):
+        return RecordedScans(scans, pairs, in_world=True)
+    if not deskew or pairs.times is None or (offsets := _sweep_offsets(clouds, pairs.times)) is None:
+        return RecordedScans(scans, pairs)
+    if poses.times is None:
+        poses = Trajectory(pairs.T_world_lidar, pairs.times)
+    times, first = np.unique(np.asarray(poses.times), return_index=True)
+    if len(times) < 2:
+        return RecordedScans(scans, pairs)
+    velocities = velocities_at(times, poses.T_world_sensor[first], pairs.times + offsets.mean())
+    return RecordedScans(scans, pairs, velocities=velocities)
+
+
+def _sweep_offsets(clouds: dict[int, Cloud], times: np.ndarray | None) -> np.ndarray | None:
+    """The point times of a typical scan, counted from its stamp, if the scans have any."""
+    offsets = [cloud.offsets(0.0 if times is None else times[index]) for index, cloud in clouds.items()]
+    timed = sorted((each for each in offsets if each is not None), key=np.ptp)
+    return timed[len(timed) // 2] if timed else None

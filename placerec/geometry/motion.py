@@ -24,6 +24,12 @@ def body_velocities(times: np.ndarray, T_world_body: np.ndarray) -> np.ndarray:
     return np.hstack([moved, turned]) / np.where(elapsed > 0, elapsed, np.inf)
 
 
+def velocities_at(times: np.ndarray, T_world_body: np.ndarray, at: np.ndarray, window: float = 0.1) -> np.ndarray:
+    """M×6 rows like those of `body_velocities`, each the mean over `window` seconds around a time in `at`."""
+    moments = np.clip(at[:, None] + np.array([-0.5, 0, 0.5]) * window, times[0], times[-1]).ravel()
+    return body_velocities(moments, interpolate_poses(times, T_world_body, moments))[1::3]
+
+
 def deskew(points: np.ndarray, offsets: np.ndarray, velocity: np.ndarray) -> np.ndarray:
     """N×4 points as seen at the scan's own time. Each was measured `offsets` (N,) seconds after it.
 

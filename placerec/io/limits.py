@@ -1,5 +1,7 @@
-"""The largest input that placerec reads. Each limit is checked before the data behind it is loaded."""
+"""Refusing input that is too large or malformed. Each limit is checked before the data behind it is loaded."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from placerec.errors import DataError
@@ -33,3 +35,15 @@ def check_point_count(origin: object, count: int) -> None:
             f"{origin}: holds {count:,} points, past the limit of {MAX_POINTS:,} for one scan. "
             "Pass single scans rather than a merged map, or thin it."
         )
+
+
+@contextmanager
+def parsing(origin: object, kind: str, next_step: str) -> Iterator[None]:
+    """Turn a parser's failure into one message. On damaged bytes, parsers raise exceptions of every type."""
+    try:
+        yield
+    except DataError:
+        raise
+    except Exception as error:
+        cause = f"no {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
+        raise DataError(f"{origin}: truncated, damaged or not {kind} ({cause}). {next_step}") from error

@@ -1,65 +1,71 @@
 """Scan files to N×4 float32 points: x, y, z in metres and intensity in 0-1."""
 
 import os
-import struct
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from placerec.errors import DataError
+from placerec.io.bin_layout import other_layout
+from placerec.io.clouds import Cloud, cloud_from_fields, has_return, scale_intensity
+from placerec.io.limits import MAX_SCAN_BYTES, check_point_count, checked_size, parsing
+from placerec.io.scan_formats import read_las, read_npy, read_pcd, read_ply
+
+_FIELD_READERS: dict[str, Callable[[Path], dict[str, np.ndarray]]] = {
+    ".pcd": read_pcd,
+    ".ply": read_ply,
+    ".las": read_las,
+    ".laz": read_las,
+    ".npy": read_npy,
+}
+SCAN_SUFFIXES = (".bin", *_FIELD_READERS)
 
 
 def read_scan(path: str | os.PathLike[str]) -> np.ndarray:
     """Read a scan of any supported format. Points without a return (NaN, or at the origin) are dropped."""
-    path = Path(path)
-    if path.suffix.lower() not in READERS:
-        raise DataError(f"{path}: not a scan format that placerec reads. Use one of {', '.join(READERS)}.")
-    return READERS[path.suffix.lower()](path)
+    return read_cloud(Path(path)).around_sensor()
+
+
+def read_cloud(path: Path) -> Cloud:
+    """A scan at its stored precision, with its points' times."""
+    suffix = path.suffix.lower()
+    if suffix == ".bin":
+        return Cloud(str(path), read_kitti_bin(path))
+    if suffix not in _FIELD_READERS:
+        raise DataError(f"{path}: not a scan format that placerec reads. Use one of {', '.join(SCAN_SUFFIXES)}.")
+    checked_size(path, MAX_SCAN_BYTES)
+    with parsing(path, f"a {suffix} scan", "Copy or export it again."):
+        fields = _FIELD_READERS[suffix](path)
+    return cloud_from_fields(path, fields)
 
 
 def read_records(path: Path, record: np.dtype) -> np.ndarray:
     """A headerless binary file as one `record` a point."""
-    try:
-        size = path.stat().st_size
-        if size % record.itemsize:
-            raise DataError(
-                f"{path}: {size} bytes is not a whole number of {record.itemsize}-byte points. "
-                "The file is truncated or has another layout; copy or export it again."
-            )
+    size = checked_size(path, MAX_SCAN_BYTES)
+    check_point_count(path, size // record.itemsize)
+    if size % record.itemsize:
+        raise DataError(
+            f"{path}: {size} bytes is not a whole number of {record.itemsize}-byte points. "
+            "The file is truncated or has another layout; copy or export it again."
+        )
+    with parsing(path, "a scan", "Check the path."):
         return np.fromfile(path, record)
-    except OSError as error:
-        raise DataError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
 
 
 def valid_points(points: np.ndarray) -> np.ndarray:
     """N×4 float32 points without those that mark a missing return."""
-    x, y, z = points[:, 0], points[:, 1], points[:, 2]
-    with np.errstate(over="ignore", invalid="ignore"):
-        extent = np.abs(x) + np.abs(y) + np.abs(z)
-    valid = (extent > 0) & (extent < np.inf)
+    valid = has_return(points)
     return points if valid.all() else points[valid]
 
 
 def read_kitti_bin(path: Path) -> np.ndarray:
-    return valid_points(read_records(path, np.dtype(("<f4", 4))))
-
-
-def _read_pcd(path: Path) -> np.ndarray:
-    from pypcd4 import PointCloud
-
-    try:
-        cloud = PointCloud.from_path(path)
-        records = np.atleast_1d(cloud.pc_data)
-        if len(records) != cloud.metadata.points:
-            raise ValueError(f"{len(records)} of {cloud.metadata.points} points")
-        points = np.zeros((len(records), 4), np.float32)
-        for column, name in enumerate(("x", "y", "z", "intensity")):
-            if name in cloud.fields or column < 3:
-                points[:, column] = records[name]
-    except (OSError, ValueError, TypeError, RuntimeError, struct.error) as error:
-        raise DataError(f"{path}: truncated or not a PCD file ({error}). Copy or export it again.") from error
-    return valid_points(points)
-
-
-READERS: dict[str, Callable[[Path], np.ndarray]] = {".bin": read_kitti_bin, ".pcd": _read_pcd}
+    points = read_records(path, np.dtype(("<f4", 4)))
+    if layout := other_layout(points):
+        raise DataError(
+            f"{path}: seems to hold {layout}, but a .bin scan must be four float32 a point (x, y, z, intensity). "
+            "Pass a dataset's whole folder to its own config, or save the scan as .npy or .pcd."
+        )
+    points = valid_points(points)
+    scale_intensity(points[:, 3])
+    return points

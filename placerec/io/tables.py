@@ -1,5 +1,6 @@
 """Text tables of numbers, as programs and spreadsheets save them."""
 
+import csv
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -21,9 +22,10 @@ _MAX_PREAMBLE_LINES, _MAX_LINE_LENGTH = 1000, 2**16
 class TableLayout:
     """What the lines up to the first row of numbers tell."""
 
-    preamble_lines: int
+    preamble: list[str]  # the lines above that row
     delimiter: str | None  # None: any white space
     header: list[str]  # a name a column, or empty
+    text_columns: list[int]  # those without a number in the first row
 
 
 def read_table(path: Path, ignore: Collection[int] = ()) -> np.ndarray:
@@ -38,8 +40,12 @@ def read_table(path: Path, ignore: Collection[int] = ()) -> np.ndarray:
         nonlocal line_number
         for line_number, line in enumerate(file, 1):
             row = line.rstrip(_PADDING)
-            if row and line_number > layout.preamble_lines and not row.lstrip().startswith(_COMMENT_MARKS):
+            if row and line_number > len(layout.preamble) and not row.lstrip().startswith(_COMMENT_MARKS):
+                if row.partition("#")[0].count('"') % 2:
+                    raise ValueError("a quote is not closed")
                 row = row.replace("−", "-")
+                if ignore and layout.delimiter:  # the last cells may be empty notes
+                    row += layout.delimiter * (len(layout.header) - len(_cells(row, layout.delimiter)))
                 # Beside points, a comma would group thousands. It stays, and the row is refused.
                 yield row if layout.delimiter == "," or "." in row else row.replace(",", ".")
 
@@ -63,9 +69,10 @@ def read_layout(path: Path) -> TableLayout:
             row = line.partition("#")[0].rstrip(_PADDING)
             delimiter = _delimiter(row)
             cells = _cells(row, delimiter)
-            is_data = 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells)
-            if is_data and not row.lstrip().startswith(_COMMENT_MARKS):
-                return TableLayout(len(preamble), delimiter, _header(preamble, len(cells)))
+            text_columns = [index for index, cell in enumerate(cells) if not _NUMBER.fullmatch(cell)]
+            if 2 * len(text_columns) < len(cells) and not row.lstrip().startswith(_COMMENT_MARKS):
+                header = _header(preamble, range(len(cells), len(_cells(line.partition("#")[0], delimiter)) + 1))
+                return TableLayout(preamble, delimiter, header, [*text_columns, *range(len(cells), len(header))])
             preamble.append(line)
     raise DataError(
         f"{path}: holds no rows of numbers. Save it as UTF-8 text with spaces, tabs, commas or semicolons between them."
@@ -87,16 +94,17 @@ def _delimiter(row: str) -> str | None:
 
 
 def _cells(row: str, delimiter: str | None) -> list[str]:
-    return [cell.strip().strip('"') for cell in row.split(delimiter)]
+    cells = next(csv.reader([row], delimiter=delimiter)) if delimiter else row.split()
+    return [cell.strip().strip('"') for cell in cells]
 
 
-def _header(preamble: list[str], width: int) -> list[str]:
+def _header(preamble: list[str], widths: range) -> list[str]:
     """The last line above the data, a comment or not, that has a name for every column."""
     for line in reversed(preamble):
         row = line.lstrip("#%/ ").rstrip(_PADDING)
         for delimiter in (";", ",", "\t"):
-            if len(names := _cells(row, delimiter)) == width and row:
+            if len(names := _cells(row, delimiter)) in widths and row:
                 return names
-        if len(names := _cells(re.sub(r"\s+(?=[\[(])", "", row), None)) == width:  # "x [m]" is one name
+        if len(names := _cells(re.sub(r"\s+(?=[\[(])", "", row), None)) in widths:  # "x [m]" is one name
             return names
     return []

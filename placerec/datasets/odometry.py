@@ -1,0 +1,56 @@
+"""Poses for a drive that has none, by KISS-ICP (Vizzo et al., 2023)."""
+
+from importlib.metadata import PackageNotFoundError, version
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+from tqdm import tqdm
+
+from placerec.cache import cached_array
+from placerec.datasets.pairing import Scans
+from placerec.errors import DataError
+from placerec.geometry.motion import body_velocities, deskew
+from placerec.geometry.transforms import pose
+
+_MAX_RANGE = 100.0  # metres; KISS-ICP's default, as is a voxel of a hundredth of the range
+
+
+def estimate_poses(scans: Scans, times: np.ndarray | None, reach: float) -> np.ndarray:
+    """N×4×4 `T_world_lidar` from scans that see `reach` metres. With `times`, they are deskewed on the way."""
+    try:
+        release = version("kiss-icp")
+    except PackageNotFoundError as error:
+        raise DataError("The drive has no poses and kiss-icp is not installed. Install it, or pass --poses.") from error
+    key = [release, times, reach, *map(scans.fingerprint, range(len(scans.names)))]
+    return cached_array("odometry", key, lambda: _register(scans, times, min(reach, _MAX_RANGE)))
+
+
+def _register(scans: Scans, times: np.ndarray | None, max_range: float) -> np.ndarray:
+    from kiss_icp.config import KISSConfig
+    from kiss_icp.kiss_icp import KissICP
+
+    # One thread gives the same poses every time, and leaves no pool behind to hang a forked worker.
+    odometry = KissICP(
+        KISSConfig(
+            data={"max_range": max_range, "deskew": False},
+            mapping={"voxel_size": max_range / 100},
+            registration={"max_num_threads": 1},
+        )
+    )
+    count = len(scans.names)
+    T_world_middle, middles = np.empty((count, 4, 4)), np.zeros(count)
+    for row in tqdm(range(count), "No poses given; running KISS-ICP", unit="scan", leave=False, disable=None):
+        cloud = scans.cloud(row)
+        points = cloud.around_sensor()
+        if times is not None and (offsets := cloud.offsets(times[row])) is not None:
+            # Deskewed to the start of the sweep, an error in the velocity would feed back and oscillate.
+            middles[row] = offsets.mean()
+            if row >= 2:
+                velocity = body_velocities(times[row - 2 : row], T_world_middle[row - 2 : row])[-1]
+                points = deskew(points, offsets - middles[row], velocity)
+        odometry.register_frame(points[:, :3].astype(np.float64), np.empty(0))
+        T_world_middle[row] = odometry.last_pose
+    if times is None:
+        return T_world_middle
+    back = -middles[:, None] * body_velocities(times, T_world_middle)
+    return T_world_middle @ pose(Rotation.from_rotvec(back[:, 3:]).as_matrix(), back[:, :3])

@@ -1,0 +1,109 @@
+"""Which pose belongs to which scan."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from placerec.errors import DataError
+from placerec.geometry.motion import interpolate_poses
+from placerec.io.clouds import Cloud
+from placerec.io.poses import Trajectory
+
+_SAME_TIME = 0.005  # seconds; stamps are often rounded in print
+_MIN_DROPOUT = 1.0  # seconds without a pose; over that, and over three usual steps, nothing is interpolated
+_SHORTEST_SWEEP = 0.02  # seconds
+
+
+class Scans(Protocol):
+    """The scans of a folder or a bag, in the order of capture."""
+
+    @property
+    def names(self) -> np.ndarray: ...
+
+    @property
+    def stamps(self) -> np.ndarray | None: ...
+
+    @property
+    def frame_numbers(self) -> np.ndarray | None: ...
+
+    def cloud(self, row: int) -> Cloud: ...
+
+    def fingerprint(self, row: int) -> str: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """The scans that have a pose."""
+
+    rows: np.ndarray  # (M,) rising
+    T_world_lidar: np.ndarray  # M×4×4
+    times: np.ndarray | None  # (M,) seconds, on the poses' clock where they have one
+    origin: str
+    unused_poses: int = 0  # of frames whose scan is missing
+
+
+def pair_with_file(scans: Scans, poses: Trajectory, origin: str) -> Pairs:
+    """In order when the counts agree; otherwise by the time stamp or frame number in each scan's name."""
+    count, numbers = len(poses.T_world_sensor), scans.frame_numbers
+    rows = np.arange(len(scans.names))
+
+    def pairs(rows: np.ndarray, pose_rows: np.ndarray, how: str) -> Pairs:
+        times = poses.times[pose_rows] if poses.times is not None else None
+        if times is None and scans.stamps is not None:
+            times = scans.stamps[rows]
+        return Pairs(rows, poses.T_world_sensor[pose_rows], times, origin + how, count - len(rows))
+
+    if count == len(rows):
+        return pairs(rows, rows, "")
+    if numbers is not None and (frames := _stated_frames(poses, numbers)) is not None:
+        _, shared_rows, pose_rows = np.intersect1d(numbers, frames, return_indices=True)
+        if len(shared_rows):
+            return pairs(shared_rows, pose_rows, ", paired by frame number")
+    if scans.stamps is not None and poses.times is not None:
+        return require_pairs(pair_by_time(scans.stamps, poses, origin), scans.stamps, poses.times)
+
+    outpaces_scans = poses.times is not None and count > 1 and 0 < np.median(np.diff(poses.times)) < _SHORTEST_SWEEP
+    if numbers is not None and poses.frames is None and not outpaces_scans:
+        if numbers[-1] < count:
+            return pairs(rows, numbers, ", paired by frame number from 0")
+        if numbers[0] == 1 and numbers[-1] == count:
+            return pairs(rows, numbers - 1, ", paired by frame number from 1")
+    raise DataError(
+        f"{origin}: {count} poses do not fit {len(rows)} scans named {scans.names[0]} to {scans.names[-1]}. "
+        "Check that the file is whole and of this drive. It needs a pose for every scan, or a row for every frame "
+        "number from 0, or times that match time stamps in the scans' names."
+    )
+
+
+def pair_by_time(stamps: np.ndarray, poses: Trajectory, origin: str) -> Pairs:
+    """Poses interpolated to the stamps. Scans before, after or in a dropout of the poses are left out."""
+    times, first = np.unique(np.asarray(poses.times), return_index=True)
+    if len(times) < 2:
+        return Pairs(np.empty(0, int), np.empty((0, 4, 4)), np.empty(0), origin)
+    after = np.searchsorted(times, stamps).clip(1, len(times) - 1)
+    since, until = stamps - times[after - 1], times[after] - stamps
+    is_bridged = (since >= 0) & (until >= 0) & (since + until <= max(_MIN_DROPOUT, 3 * np.median(np.diff(times))))
+    rows = np.flatnonzero(is_bridged | (np.minimum(np.abs(since), np.abs(until)) <= _SAME_TIME))
+    at = stamps[rows].clip(times[0], times[-1])
+    T_world_lidar = interpolate_poses(times, poses.T_world_sensor[first], at) if len(rows) else np.empty((0, 4, 4))
+    return Pairs(rows, T_world_lidar, stamps[rows], f"{origin}, interpolated to the scans' times")
+
+
+def require_pairs(pairs: Pairs, stamps: np.ndarray, pose_times: np.ndarray) -> Pairs:
+    if not len(pairs.rows):
+        span = f"from {pose_times[0]:.3f} to {pose_times[-1]:.3f} s" if len(pose_times) else "that are valid"
+        raise DataError(
+            f"{pairs.origin}: {len(pose_times)} poses {span} cover none of {len(stamps)} scans from {stamps[0]:.3f} "
+            f"to {stamps[-1]:.3f} s. Give poses of this drive, on the scans' clock."
+        )
+    return pairs
+
+
+def _stated_frames(poses: Trajectory, numbers: np.ndarray) -> np.ndarray | None:
+    """The poses' frame numbers: their own column, or a time column that plainly holds them."""
+    if poses.frames is not None or poses.times is None:
+        return poses.frames
+    times = poses.times
+    is_numbering = (np.diff(times) > 0).all() and (np.isin(times, numbers).all() or np.isin(numbers, times).all())
+    return times if is_numbering and (times == times.round()).all() else None

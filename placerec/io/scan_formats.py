@@ -1,0 +1,154 @@
+"""Scan files that describe their own layout, to (N,) arrays by field name.
+
+A malformed file raises whatever its parser raises. `scans.read_cloud` turns that into one message.
+"""
+
+import struct
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from placerec.io.clouds import fields_of
+from placerec.io.limits import check_bytes, check_point_count
+
+_MAX_HEADER_LINES, _MAX_LINE_LENGTH = 1000, 2**14
+_MAX_NPY_COLUMNS = 16
+_LAS_RECORD_HEADER_BYTES = 54
+_PLY_ORDERS = {"ascii": "<", "binary_little_endian": "<", "binary_big_endian": ">"}
+_PLY_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4", "float": "f4"}
+
+
+def read_pcd(path: Path) -> dict[str, np.ndarray]:
+    with path.open("rb") as file:
+        header = {words[0].upper(): words[1:] for words in _header_lines(file, "DATA")}
+        names = header["FIELDS"]
+        widths = [int(width) for width in header.get("COUNT", ["1"] * len(names))]
+        types = [f"<{kind.lower()}{size}" for kind, size in zip(header["TYPE"], header["SIZE"], strict=True)]
+        # Padding fields share the name "_", so the record's fields go by position.
+        record = np.dtype([("", kind, (width,)) for kind, width in zip(types, widths, strict=True)])
+        count = int(header["POINTS"][0]) if "POINTS" in header else int(header["WIDTH"][0]) * int(header["HEIGHT"][0])
+        _check_size(path, count, record.itemsize)
+        encoding = header["DATA"][0].lower()
+        if encoding == "ascii":
+            columns = np.split(_read_text(file, count, sum(widths)), np.cumsum(widths)[:-1], axis=1)
+        elif encoding == "binary":
+            records = _read_binary(file, count, record)
+            columns = [records[name] for name in record.names or ()]
+        elif encoding == "binary_compressed":
+            columns = _read_compressed(file, count, record)
+        else:
+            raise ValueError(f"unknown encoding {encoding}")
+    return {name: column[:, 0] for name, column in zip(names, columns, strict=True)}
+
+
+def read_ply(path: Path) -> dict[str, np.ndarray]:
+    with path.open("rb") as file:
+        encoding, counts = "", {}
+        properties: dict[str, list[list[str]]] = {}
+        for keyword, *words in _header_lines(file, "END_HEADER"):
+            if keyword == "format":
+                encoding = words[0]
+            elif keyword == "element":
+                counts[words[0]], properties[words[0]] = int(words[1]), []
+            elif keyword == "property":
+                properties[list(counts)[-1]].append(words)
+        for element, count in counts.items():
+            record = np.dtype([(name, _ply_type(kind, encoding)) for kind, name in properties[element]])
+            _check_size(path, count, record.itemsize)
+            if encoding == "ascii":
+                columns = _read_text(file, count, len(record)).T
+                fields = dict(zip(record.names or (), columns, strict=True))
+            else:
+                fields = fields_of(_read_binary(file, count, record))
+            if element == "vertex":
+                return fields
+    raise ValueError("no vertex element")
+
+
+def read_las(path: Path) -> dict[str, np.ndarray]:
+    import laspy
+
+    # laspy trusts these two numbers, and would allocate or loop by them.
+    with path.open("rb") as file:
+        points_offset, record_count = struct.unpack_from("<II", file.read(104), 96)
+    if not record_count * _LAS_RECORD_HEADER_BYTES <= points_offset <= path.stat().st_size:
+        raise ValueError("the header is longer than the file")
+    # The parallel backend's thread pool would hang a forked loader worker.
+    with laspy.open(path, laz_backend=laspy.LazBackend.Lazrs, read_evlrs=False) as reader:
+        count = reader.header.point_count
+        _check_size(path, count, reader.header.point_format.size)
+        records = reader.read_points(count)
+    _check_complete(len(records), count)
+    names = ["x", "y", "z", *{"intensity", "gps_time"} & set(records.point_format.dimension_names)]
+    return {name: np.asarray(records[name]) for name in names}
+
+
+def read_npy(path: Path) -> dict[str, np.ndarray]:
+    array = np.lib.format.open_memmap(path, mode="r")  # reads the header alone, and never unpickles
+    if array.dtype.names:
+        check_point_count(path, array.size)
+        return fields_of(array.reshape(-1))
+    if array.shape == (0,):
+        array = array.reshape(0, 3)
+    if array.ndim not in (2, 3) or not 3 <= array.shape[-1] <= _MAX_NPY_COLUMNS or array.dtype.kind not in "iuf":
+        raise ValueError(f"a {array.shape} array of {array.dtype}; expected a row of x, y, z, intensity a point")
+    check_point_count(path, array.size // array.shape[-1])
+    return dict(zip(("x", "y", "z", "intensity"), array.reshape(-1, array.shape[-1]).T, strict=False))
+
+
+def _header_lines(file: BinaryIO, last_keyword: str) -> Iterator[list[str]]:
+    for _ in range(_MAX_HEADER_LINES):
+        if words := file.readline(_MAX_LINE_LENGTH).decode("utf-8-sig", errors="replace").split():
+            yield words
+            if words[0].upper() == last_keyword:
+                return
+    raise ValueError("the header has no end")
+
+
+def _ply_type(name: str, encoding: str) -> np.dtype:
+    return np.dtype(_PLY_TYPES.get(name, name)).newbyteorder(_PLY_ORDERS[encoding])  # NumPy knows the other names
+
+
+def _check_size(path: Path, count: int, bytes_a_point: int) -> None:
+    if count < 0:
+        raise ValueError(f"{count} points")
+    check_point_count(path, count)
+    check_bytes(path, count * bytes_a_point)
+
+
+def _check_complete(found: int, count: int) -> None:
+    if found != count:
+        raise ValueError(f"{found} of {count} points")
+
+
+def _read_text(file: BinaryIO, count: int, width: int) -> np.ndarray:
+    if not count:
+        return np.empty((0, width))
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # about blank lines, or no lines
+        table = np.loadtxt(file, max_rows=count, ndmin=2)
+    _check_complete(len(table), count)
+    if table.shape[1] != width:
+        raise ValueError(f"{table.shape[1]} numbers a row for {width} fields")
+    return table
+
+
+def _read_binary(file: BinaryIO, count: int, record: np.dtype) -> np.ndarray:
+    content = file.read(count * record.itemsize)
+    _check_complete(len(content) // record.itemsize, count)
+    return np.frombuffer(content, record)
+
+
+def _read_compressed(file: BinaryIO, count: int, record: np.dtype) -> list[np.ndarray]:
+    """PCD's LZF block, which holds one whole field after another."""
+    import lzf
+
+    content = b""
+    if count:
+        packed_size, size = struct.unpack("<II", file.read(8))
+        _check_complete(size // record.itemsize, count)
+        content = lzf.decompress(file.read()[:packed_size], size) or b""
+        _check_complete(len(content) // record.itemsize, count)
+    return [np.frombuffer(content, kind, count, count * offset) for kind, offset, *_ in (record.fields or {}).values()]
