@@ -1,0 +1,116 @@
+"""Falling particles in a beam (LISA, Kilic et al. 2021): the strongest echo wins, be it a particle or the target.
+
+A beam holds up to thousands of particles, and few could outshine its target. Only those few are drawn, from a table
+of how many to expect. The table errs on the generous side and each is then checked, so the sampling is exact.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from placerec.simulation.weather.beams import LOST, move_along_beams, ranges_of
+
+DEFAULT_REFLECTIVITY = 0.3  # for scans without intensity; about the median of a KITTI scan
+DARKEST_REFLECTIVITY = 0.005  # an intensity of 0 among others was rounded down: half of KITTI's step
+
+MIN_RANGE, MAX_RANGE = 1.5, 200.0  # m, between which a particle can be seen
+MIN_POWER = 0.9 / MAX_RANGE**2  # the detection floor; a power is a reflectivity over a squared range
+RANGE_ACCURACY = 0.09  # m
+BEAM_SPREAD = 1000 * math.tan(3e-3)  # mm of beam diameter for each metre
+MIN_DIAMETER = 0.05  # mm
+
+_SHELLS = np.geomspace(MIN_RANGE, MAX_RANGE, 129)  # m, the edges of the slices of a beam
+_POWERS = MIN_POWER * 2.0 ** np.arange(16)  # the last is above any particle's
+
+
+class Particles(NamedTuple):
+    """intercept · exp(−slope · D) particles in a cubic metre, for each millimetre of diameter D."""
+
+    intercept: float
+    slope: float
+    reflectivity: float
+
+    @property
+    def extinction(self) -> float:
+        """Alpha, in 1/m. A particle far larger than the wavelength takes twice the light that it covers."""
+        return 1e-6 * math.pi * self.intercept / self.slope**3
+
+
+def add_particles(points: np.ndarray, particles: Particles, rng: np.random.Generator) -> np.ndarray:
+    """N×4 points seen through `particles`, without the lost ones. A scan without intensity stays without."""
+    clear = ranges_of(points)
+    measured = np.ascontiguousarray(points[:, 3])
+    has_intensity = measured.any()
+    darkest = DARKEST_REFLECTIVITY if has_intensity else DEFAULT_REFLECTIVITY
+    ranges, intensities = _strongest_echoes(
+        clear, measured, darkest, particles, particles.extinction, *_contenders(particles), rng
+    )
+    return move_along_beams(points, clear, ranges, intensities if has_intensity else measured)
+
+
+def _contenders(particles: Particles) -> tuple[np.ndarray, np.ndarray]:
+    """For each power and shell, the smallest diameter that could reach that power, and how many such particles a
+    beam holds up to each shell's edge.
+    """
+    near = _SHELLS[:-1]  # where a shell's particles are brightest
+    full_beam_power = particles.reflectivity * np.exp(-2 * particles.extinction * near) / near**2
+    cover = _POWERS[:, None] / np.maximum(full_beam_power, MIN_POWER / 2)  # the share of the beam that it takes
+    smallest = np.maximum(BEAM_SPREAD * near * np.sqrt(cover), MIN_DIAMETER)
+    density = particles.intercept / particles.slope * np.exp(-particles.slope * smallest) * (cover <= 1)
+    volumes = np.pi / 3 * (BEAM_SPREAD / 2000) ** 2 * np.diff(_SHELLS**3)
+    return smallest, np.pad(np.cumsum(density * volumes, axis=1), ((0, 0), (1, 0)))
+
+
+@njit(cache=True, error_model="numpy")
+def _strongest_echoes(
+    clear: np.ndarray,
+    measured: np.ndarray,
+    darkest: float,
+    particles: Particles,
+    alpha: float,
+    smallest: np.ndarray,
+    expected: np.ndarray,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each beam's new range and intensity."""
+    ranges, intensities = np.empty_like(clear), np.empty_like(measured)
+    for beam in range(len(clear)):
+        target = clear[beam]
+        transmission = math.exp(-2 * alpha * target)
+        clear_power = max(measured[beam], darkest) / target**2
+        if clear_power < 2 * MIN_POWER:
+            # The real sensor saw this point, so it was above the floor, by a margin that we can only draw.
+            clear_power = max(clear_power, MIN_POWER * (1 + rng.random()))
+        power = clear_power * transmission
+
+        if power < MIN_POWER:
+            ranges[beam] = LOST
+        else:
+            # The scan already holds the range noise of clear air, so add only what the dimming adds.
+            noise = RANGE_ACCURACY * math.sqrt(MIN_POWER * (1 - transmission) / (2 * power))
+            ranges[beam] = target + noise * rng.standard_normal()
+        intensities[beam] = measured[beam] * transmission
+
+        best = max(power, MIN_POWER)
+        level = 0
+        while level + 1 < len(_POWERS) and _POWERS[level + 1] <= best:
+            level += 1
+
+        # Contenders are a Poisson process: walk outwards, one exponential gap in their expected count at a time.
+        shell, count = 0, rng.standard_exponential()
+        while count < expected[level, -1]:
+            while expected[level, shell + 1] <= count:
+                shell += 1
+            depth = (count - expected[level, shell]) / (expected[level, shell + 1] - expected[level, shell])
+            distance = ((1 - depth) * _SHELLS[shell] ** 3 + depth * _SHELLS[shell + 1] ** 3) ** (1 / 3)
+            if distance >= target:
+                break
+            diameter = smallest[level, shell] + rng.standard_exponential() / particles.slope
+            cover = min(1.0, (diameter / (BEAM_SPREAD * distance)) ** 2)
+            intensity = particles.reflectivity * math.exp(-2 * alpha * distance) * cover
+            if intensity / distance**2 > best:
+                best, ranges[beam], intensities[beam] = intensity / distance**2, distance, intensity
+            count += rng.standard_exponential()
+    return ranges, intensities
