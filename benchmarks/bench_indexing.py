@@ -13,7 +13,6 @@ import resource
 import sys
 import tempfile
 import time
-import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -32,6 +31,7 @@ CAPTURES = {
 MAPS = ("boston-seaport",) * 3 + ("singapore-onenorth", "singapore-queenstown", "singapore-hollandvillage")
 DATES = ("2012-01-08", "2012-02-05", "2012-06-15", "2013-02-23", "2013-04-05")  # the default test reads these
 SCANS_PER_DATE, POSES_PER_DATE = 28_000, 1_000_000
+COST = "{:8.2f} s wall{:7.2f} s user{:7.2f} s system{:7.2f} GB"
 
 
 def token(*parts):
@@ -119,12 +119,17 @@ def open_nclt(root):
     return sum(len(nclt.read_drive(root, date)) for date in nclt.list_drives(root))
 
 
+def usage():
+    """Seconds on the clock, of user CPU and of system CPU, and this process's peak memory in GB."""
+    used = resource.getrusage(resource.RUSAGE_SELF)
+    peak = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return np.array([time.perf_counter(), used.ru_utime, used.ru_stime, peak / 1e9])
+
+
 def measured(function, root):
-    wall, cpu = time.perf_counter(), time.process_time()
-    frames = function(root)
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return f"{frames:9,} frames{wall:8.2f} s wall{cpu:8.2f} s CPU{peak / 1e9:7.2f} GB"
+    before = usage()
+    frames, after = function(root), usage()
+    return f"{frames:9,} frames{COST.format(*(after - before)[:3], after[3])}"
 
 
 def in_new_process(function, *arguments):
@@ -142,36 +147,36 @@ def time_opening(title, write, open_all):
             print(f"  {opening}{in_new_process(measured, open_all, root)}")
 
 
-def time_positives():
+def find_positives(count):
     """Three laps at a frame a metre. The lap grows with the frames, so each frame keeps as many positives."""
     from placerec.datasets.drive import Drive, ScanFiles
     from placerec.datasets.nclt import SENSOR, read_scan
     from placerec.geometry.transforms import pose
     from placerec.retrieval.matching import MatchRule, TrainingLabels
 
-    print("\nFinding positives within 10 m")
-    costs = []
-    for count in (28_000, 280_000):
-        rows = np.arange(count)
-        angle = rows * 6 * np.pi / count
-        positions = (
-            np.column_stack([np.cos(angle), np.sin(angle), 0 * angle]) * (count / (6 * np.pi) + angle / 9)[:, None]
+    rows = np.arange(count)
+    angle = rows * 6 * np.pi / count
+    radius = count / (6 * np.pi) + angle / 9
+    positions = np.column_stack([radius * np.cos(angle), radius * np.sin(angle), np.zeros(count)])
+    poses = pose(np.broadcast_to(np.eye(3), (count, 3, 3)), positions)
+    drive = Drive("laps", "laps", SENSOR, ScanFiles([], read_scan), rows, rows, rows.astype(str), poses, rows, "")
+    before = usage()
+    pairs = TrainingLabels([drive], MatchRule(radius=10.0)).positives.nnz
+    return pairs, usage() - before
+
+
+def time_positives():
+    print("\nFinding positives within 10 m: the median of five new processes, and the memory that it adds")
+    counts = (28_000, 280_000)
+    rounds = [[in_new_process(find_positives, count) for count in counts] for _ in range(5)]
+    costs = np.median([[cost for _, cost in results] for results in rounds], axis=0)
+    for count, (pairs, _), cost in zip(counts, rounds[0], costs, strict=True):
+        print(f"  {count:9,} frames{pairs:12,} pairs{COST.format(*cost)}")
+    print(
+        "  ten times the frames: {:.1f}x wall, {:.1f}x user, {:.1f}x system, {:.1f}x memory".format(
+            *costs[1] / costs[0]
         )
-        poses = pose(np.broadcast_to(np.eye(3), (count, 3, 3)), positions)
-        drive = Drive("laps", "laps", SENSOR, ScanFiles([], read_scan), rows, rows, rows.astype(str), poses, rows, "")
-        timings = []
-        for _ in range(3):
-            wall, cpu = time.perf_counter(), time.process_time()
-            TrainingLabels([drive], MatchRule(radius=10.0))
-            timings.append((time.perf_counter() - wall, time.process_time() - cpu))
-        tracemalloc.start()
-        pairs = TrainingLabels([drive], MatchRule(radius=10.0)).positives.nnz
-        costs.append([*np.median(timings, axis=0), tracemalloc.get_traced_memory()[1] / 1e9])
-        tracemalloc.stop()
-        print(
-            "  {:9,} frames{:12,} pairs{:8.2f} s wall{:8.2f} s CPU{:7.2f} GB of arrays".format(count, pairs, *costs[-1])
-        )
-    print("  ten times the frames: {:.1f}x wall, {:.1f}x CPU, {:.1f}x memory".format(*np.divide(costs[1], costs[0])))
+    )
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any
 
 from datamodules.base import PlaceDataModule, Role
 from placerec.datasets.drive import Drive
@@ -15,7 +15,7 @@ from placerec.retrieval.protocol import Protocol
 class SessionsDataModule(PlaceDataModule):
     """One evaluation set for each query session. `test` maps a set's name to its session."""
 
-    dataset: ClassVar[ModuleType]  # the reader
+    dataset: ModuleType  # the reader, which a subclass names
 
     def __init__(
         self,

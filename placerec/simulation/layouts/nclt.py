@@ -53,12 +53,12 @@ class _LadybugCamera(MountedCamera):
 
 
 def write(root: Path, options: Options) -> None:
-    """One campus: a lap on 2012-01-08, and parts of it on the other dates of the named protocols."""
+    """One campus: a lap on each date that is a database, and parts of it on dates that query."""
     town = options.town()
     ring, side = ring_road(town), town.blocks
     sessions = {
         "2012-01-08": (ring, NOON),
-        "2012-01-15": (ring[2 * side :], NOON),
+        "2012-01-15": (ring, NOON),
         "2012-01-22": (ring[side : 2 * side + 1], OVERCAST),
         "2012-02-05": (ring[: 2 * side + 1], EVENING),
         "2012-06-15": (ring[side::-1], NOON),
