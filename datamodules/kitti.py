@@ -1,8 +1,10 @@
-"""KITTI odometry under OverlapTransformer's loop-closure protocol."""
+"""KITTI odometry under OverlapTransformer's, BEVPlace's or C-LaV's protocol."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+import numpy as np
 
 from datamodules.base import PlaceDataModule, Role
 from placerec.datasets import kitti
@@ -10,60 +12,113 @@ from placerec.datasets.drive import Drive
 from placerec.errors import ConfigError
 from placerec.retrieval.matching import MatchRule
 from placerec.retrieval.protocol import Protocol
+from placerec.retrieval.splits import within
 
-_OVERLAP = MatchRule(radius=30.0, min_overlap=0.3)
+OVERLAP = MatchRule(radius=30.0, min_overlap=0.3)
+
+_BEVPLACE_DATABASE_END = {0: 3000, 2: 3400, 5: 1000, 6: 600, 8: 1000}  # frames
+_BEVPLACE_GAP = 200  # frames between database and queries
+_CLAV_TEST_SHARE = 0.2  # of the path
+_CLAV_GAP = 50.0  # metres between training frames and the tested stretch
 
 
 class KittiDataModule(PlaceDataModule):
-    """Each evaluated sequence is searched for loops in its own past.
+    """Whole sequences for training, validation and test. Validation always searches for loops.
 
     Args:
         train: Sequences to train on.
         validation: Sequences that choose the best checkpoint.
-        test: Sequences to test on.
-        exclude_frames: How many of the latest frames a query may not match.
-        first_query: The first frame that is a query.
+        test: Sequences to test on, each an evaluation set.
+        protocol: How a test sequence is used. loops: each frame searches its own past. bevplace: the late frames
+            search the early ones. clav: alternate frames of the path's first fifth search the others. Under the
+            last two a test sequence may be trained on too, apart from its queries.
+        exclude_frames: In a search for loops, how many of the latest frames a query may not match.
+        first_query: In a search for loops, the first frame that is a query.
+        poses: KITTI's own (odometry), SemanticKITTI's, or the first of these that exists (auto).
     """
 
     def __init__(
         self,
         root: Path = Path("data/kitti"),
-        labels: MatchRule = _OVERLAP,
-        truth: MatchRule = _OVERLAP,
+        labels: MatchRule = OVERLAP,
+        truth: MatchRule = OVERLAP,
         train: Sequence[int] = (3, 4, 5, 6, 7, 8, 9),
         validation: Sequence[int] = (2,),
         test: Sequence[int] = (0,),
+        protocol: Literal["loops", "bevplace", "clav"] = "loops",
         exclude_frames: int = 100,
         first_query: int = 150,
+        poses: kitti.PoseSource = "auto",
         **kwargs: Any,
     ) -> None:
         super().__init__(root, labels, truth, **kwargs)
         self.sequences: dict[Role, Sequence[int]] = {"train": train, "validation": validation, "test": test}
+        self.protocol, self.poses = protocol, poses
         self.exclude_frames, self.first_query = exclude_frames, first_query
-        if len({*train, *validation, *test}) < len(train) + len(validation) + len(test):
+        roles = [*validation, *test, *(number for number in train if protocol == "loops" or number not in test)]
+        if len(set(roles)) < len(roles):
             raise ConfigError(f"A KITTI sequence may have one role only, but these overlap: {self.sequences}.")
+        if protocol == "bevplace" and not set(test) <= set(_BEVPLACE_DATABASE_END):
+            raise ConfigError(f"BEVPlace splits sequences {list(_BEVPLACE_DATABASE_END)} only, but test is {test}.")
 
     def read(self, sequence: str) -> Drive:
-        return kitti.read_drive(self.root, sequence)
+        return kitti.read_drive(self.root, sequence, self.poses)
 
     def training_drives(self) -> list[Drive]:
-        return self._drives("train")
+        return [self._apart_from_queries(drive) for drive in self._drives("train")]
 
     def validation_protocols(self) -> list[Protocol]:
         return [self._loops(drive) for drive in self._drives("validation")]
 
     def test_protocols(self) -> list[Protocol]:
-        return [self._loops(drive) for drive in self._drives("test")]
+        split = {"loops": self._loops, "bevplace": self._bevplace, "clav": self._clav}[self.protocol]
+        return [split(drive) for drive in self._drives("test")]
 
     def _drives(self, role: Role) -> list[Drive]:
         wanted = [f"{number:02d}" for number in self.sequences[role]]
         return self.read_present(role, wanted, kitti.list_drives(self.root), self.read, kitti.DOWNLOAD)
 
     def _loops(self, drive: Drive) -> Protocol:
-        return Protocol.loop_closure(
-            drive.name.removeprefix("kitti/"),
-            drive,
-            self.truth,
-            exclude_frames=self.exclude_frames,
-            queries=drive.numbers >= self.first_query,
-        )
+        return loop_protocol(drive, self.truth, self.exclude_frames, self.first_query)
+
+    def _bevplace(self, drive: Drive) -> Protocol:
+        return bevplace_protocol(drive, self.truth)
+
+    def _clav(self, drive: Drive) -> Protocol:
+        stretch = _path_start(drive)
+        if self.spacing:  # before alternating, or each query would keep a database frame right beside it
+            stretch = stretch.select(stretch.spaced(self.spacing))
+        database, queries = stretch.select(np.s_[::2]), stretch.select(np.s_[1::2])
+        return Protocol.database_query(set_name(drive), database, queries, self.truth)
+
+    def _apart_from_queries(self, drive: Drive) -> Drive:
+        if int(set_name(drive)) not in self.sequences["test"]:
+            return drive
+        if self.protocol == "bevplace":
+            return self._bevplace(drive).database
+        return drive.select(~within(drive, _path_start(drive).positions, _CLAV_GAP))
+
+
+def set_name(drive: Drive) -> str:
+    return drive.name.partition("/")[2]
+
+
+def loop_protocol(drive: Drive, truth: MatchRule, exclude_frames: int, first_query: int) -> Protocol:
+    """OverlapTransformer's search of a drive for loops in its own past."""
+    if exclude_frames < 0:
+        raise ConfigError(f"exclude_frames must be 0 or more, not {exclude_frames}: a query would find itself.")
+    queries = drive.numbers >= first_query
+    return Protocol.loop_closure(set_name(drive), drive, truth, exclude_frames=exclude_frames, queries=queries)
+
+
+def bevplace_protocol(drive: Drive, truth: MatchRule) -> Protocol:
+    """BEVPlace's split of a sequence into early database frames and late queries."""
+    end = _BEVPLACE_DATABASE_END.get(int(set_name(drive)))
+    if end is None:
+        raise ConfigError(f"BEVPlace splits sequences {list(_BEVPLACE_DATABASE_END)} only, not {drive.name}.")
+    database, queries = drive.select(drive.numbers < end), drive.select(drive.numbers >= end + _BEVPLACE_GAP)
+    return Protocol.database_query(set_name(drive), database, queries, truth)
+
+
+def _path_start(drive: Drive) -> Drive:
+    return drive.select(drive.travelled <= _CLAV_TEST_SHARE * drive.travelled[-1])

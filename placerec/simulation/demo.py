@@ -6,9 +6,7 @@ from placerec.datasets.sensor import Sensor
 from placerec.geometry.range_image import RangeProjection
 from placerec.simulation.layouts.kitti import write_sequence
 from placerec.simulation.output import synthetic_dataset
-from placerec.simulation.route import tour
 from placerec.simulation.town import Town
-from placerec.simulation.trip import Trip
 
 SENSOR = Sensor("simulated 32-beam", RangeProjection(32, 180, fov_up=15.0, fov_down=-17.0, max_range=80.0))
 # Sequence to town seed. The test town is fixed: published demo figures rest on it, and nothing is tuned on it.
@@ -21,5 +19,4 @@ _SPACING = 2.0  # metres between scans
 def write_demo(root: Path) -> None:
     with synthetic_dataset(root) as folder:
         for sequence, seed in (TEST_TOWNS | VALIDATION_TOWNS | TRAINING_TOWNS).items():
-            town = Town(seed)
-            write_sequence(folder, sequence, Trip(town, tour(town), _SPACING), SENSOR.projection, cameras={})
+            write_sequence(folder, sequence, Town(seed), SENSOR.projection, _SPACING)

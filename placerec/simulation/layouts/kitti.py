@@ -11,6 +11,7 @@ from placerec.geometry.transforms import pose
 from placerec.simulation.camera import MountedCamera
 from placerec.simulation.options import Options
 from placerec.simulation.route import Leg, ring_road, tour
+from placerec.simulation.town import Town
 from placerec.simulation.trip import Trip
 
 _T_vehicle_lidar = pose(np.eye(3), np.array([0, 0, 1.73]))
@@ -30,10 +31,15 @@ def write(root: Path, options: Options) -> None:
         ring = ring_road(town)
         half = ring[: len(ring) // 2 + 1]
         legs = {0: tour(town), 2: [Leg(ring, 0), Leg(half, 1)], 3: [Leg(half, 0)]}[number]
-        write_sequence(root, f"{number:02d}", Trip(town, legs, options.spacing), options.beams(SENSOR), cameras)
+        write_trip(root, f"{number:02d}", Trip(town, legs, options.spacing), options.beams(SENSOR), cameras)
 
 
-def write_sequence(
+def write_sequence(root: Path, sequence: str, town: Town, beams: RangeProjection, spacing: float) -> None:
+    """The tour of a town, without cameras."""
+    write_trip(root, sequence, Trip(town, tour(town), spacing), beams, {})
+
+
+def write_trip(
     root: Path, sequence: str, trip: Trip, beams: RangeProjection, cameras: Mapping[int, MountedCamera]
 ) -> None:
     folder = root / "sequences" / sequence
