@@ -1,6 +1,7 @@
 """Scoring retrieval at the end of validation and test, and saving descriptors after prediction."""
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
@@ -92,6 +93,7 @@ class RetrievalEvaluation(DescriptorGatherer):
             _log_curve(trainer, f"{stage}/{protocol.name}/pr_curve", evaluation.curve)
 
         means = {key: float(np.mean([result[key] for result in by_set.values()])) for key in metrics}
+        means |= _recall_by_weather(data.protocols, by_set)
         per_set = {f"{name}/{key}": value for name, result in by_set.items() for key, value in result.items()}
         self.results = {
             **means,
@@ -105,6 +107,21 @@ class RetrievalEvaluation(DescriptorGatherer):
         # Every rank holds the same figures, so the reduction that Lightning asks for is their maximum.
         for key, value in (means | per_set if len(by_set) > 1 else means).items():
             pl_module.log(f"{stage}/{key}", float(value), prog_bar=key == "recall@1", sync_dist=True, reduce_fx="max")
+
+
+def _recall_by_weather(protocols: Sequence[Protocol], by_set: dict[str, dict]) -> dict[str, float]:
+    """Recall@1 and @5, averaged over the sets of each weather, and as `adverse` over all that are not clear."""
+    groups = defaultdict(list)
+    for protocol in protocols:
+        if protocol.weather:
+            groups[protocol.weather].append(by_set[protocol.name])
+        if protocol.weather not in (None, "clear"):
+            groups["adverse"].append(by_set[protocol.name])
+    return {
+        f"{weather}/{key}": float(np.mean([result[key] for result in results]))
+        for weather, results in groups.items()
+        for key in ("recall@1", "recall@5")
+    }
 
 
 def _log_curve(trainer: Trainer, tag: str, curve: Curve) -> None:

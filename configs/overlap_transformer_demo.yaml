@@ -1,3 +1,4 @@
+# A small OverlapTransformer on simulated towns. It trains in about a minute on two CPU cores.
 model:
   class_path: placerec.methods.overlap_transformer.OverlapTransformer
   init_args:
@@ -11,4 +12,4 @@ data:
     augmentation: {yaw: 180, shift: 2, stretch: 0.15}
     batch_size: 64
 trainer:
-  max_epochs: 6
+  max_epochs: 8

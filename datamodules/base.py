@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from lightning import LightningDataModule, Trainer
@@ -14,12 +14,14 @@ from lightning.pytorch.utilities import suggested_max_num_workers
 from torch.utils.data import DataLoader, DistributedSampler
 
 from datamodules.frames import Batches, EvaluationBatches, FrameTable
-from datamodules.training import Sampling, TrainingBatches
+from datamodules.training import Conditions, Sampling, TrainingBatches
+from datamodules.weather import Weather
 from placerec.datasets.drive import Drive
 from placerec.datasets.sensor import Sensor
+from placerec.diagnosis.alignment import require_aligned
 from placerec.errors import DataError, PlacerecError, require_positive
 from placerec.geometry.augmentation import Augmentation
-from placerec.methods.preprocessing import Preprocessor
+from placerec.methods.base import Method
 from placerec.retrieval.matching import MatchRule, TrainingLabels
 from placerec.retrieval.protocol import Protocol
 from placerec.retrieval.splits import hold_out_end
@@ -42,6 +44,8 @@ class PlaceDataModule(LightningDataModule, ABC):
         spacing: Metres of travel between the frames that are kept, for training and evaluation. Null: all.
         sampling: How a training batch is drawn.
         augmentation: Random changes to training scans.
+        weather: Rain, fog and snow, for training and evaluation. Databases stay clear.
+        check_poses: Before training, make sure that neighbouring scans line up under their poses.
         batch_size: Frames a batch in validation, test and prediction.
         num_workers: Loader processes on each device. Null: none on a CPU, which training fills; else up to 8.
     """
@@ -54,15 +58,17 @@ class PlaceDataModule(LightningDataModule, ABC):
         spacing: float | None = None,
         sampling: Sampling = Sampling(),
         augmentation: Augmentation = Augmentation(),
+        weather: Weather = Weather(),
+        check_poses: bool = True,
         batch_size: int = 16,
         num_workers: int | None = None,
     ) -> None:
         super().__init__()
         self.root, self.labels, self.truth = Path(root).expanduser(), labels, truth
         self.spacing, self.sampling, self.augmentation = spacing, sampling, augmentation
-        self.batch_size, self.num_workers = batch_size, num_workers
+        self.weather, self.batch_size, self.num_workers = weather, batch_size, num_workers
         require_positive(self, "spacing", "batch_size")
-        self.lacks_test_data = False
+        self.check_poses, self.lacks_test_data = check_poses, False
         # Set by `setup`: the protocols that this stage scores, and the frames that it describes.
         self.protocols: list[Protocol] = []
         self.described = FrameTable([])
@@ -77,6 +83,10 @@ class PlaceDataModule(LightningDataModule, ABC):
     def validation_protocols(self) -> list[Protocol]:
         """With none that has a true match, the end of the longest training drive is held out instead."""
         return []
+
+    def conditions(self, drive: Drive) -> Conditions:
+        """The weathers that a training drive is seen in."""
+        return Conditions([drive, *self.weather.versions(drive).values()], clear=drive)
 
     def prediction_drives(self) -> list[Drive]:
         return _drives_of(self.test_protocols())
@@ -127,7 +137,8 @@ class PlaceDataModule(LightningDataModule, ABC):
         if stage == "predict":
             self.protocols, drives = [], self.prediction_drives()
         else:
-            self.protocols = self._test_protocols if stage == "test" else self._split[1]
+            clear = self._test_protocols if stage == "test" else self._split[1]
+            self.protocols = [version for protocol in clear for version in self._in_each_weather(protocol, stage)]
             drives = _drives_of(self.protocols)
         self.described = FrameTable(drives)
         for protocol in self.protocols:
@@ -136,7 +147,18 @@ class PlaceDataModule(LightningDataModule, ABC):
                 f"queries, {protocol.has_match.sum()} with a true match{' (partial)' if protocol.partial else ''}"
             )
         if stage == "fit":
+            for drive in self._split[0] if self.check_poses else []:
+                require_aligned(drive)
             self._labels = TrainingLabels(self._split[0], self.labels)
+
+    def _in_each_weather(self, protocol: Protocol, stage: str) -> list[Protocol]:
+        if not self.weather.severities:
+            return [protocol]
+        versions = self.weather.versions(protocol.queries)
+        if missing := [kind for kind in self.weather.severities if kind not in versions]:
+            log.warning(f"{self.weather.folder}: no {', '.join(missing)} scans for {protocol.name}. Going on without.")
+            self.lacks_test_data |= stage == "test"
+        return [protocol.in_weather(*version) for version in {"clear": protocol.queries, **versions}.items()]
 
     @cached_property
     def _test_protocols(self) -> list[Protocol]:
@@ -180,12 +202,12 @@ class PlaceDataModule(LightningDataModule, ABC):
         seed = int(os.environ.get("PL_GLOBAL_SEED", torch.initial_seed()))
         drives = self._split[0]
         log.info(f"Training on {sum(map(len, drives))} frames of {', '.join(drive.name for drive in drives)}")
-        return self._loader(
-            TrainingBatches(drives, self._labels, self.sampling, self.augmentation, self._preprocess, seed)
-        )
+        conditions, method = [self.conditions(drive) for drive in drives], self._method
+        settings = self.sampling, self.augmentation, method.preprocess, seed, method.needs_clear_pairs
+        return self._loader(TrainingBatches(conditions, self._labels, *settings))
 
     def val_dataloader(self) -> DataLoader:
-        return self._loader(EvaluationBatches(self.described, self._preprocess, self.batch_size))
+        return self._loader(EvaluationBatches(self.described, self._method.preprocess, self.batch_size))
 
     def test_dataloader(self) -> DataLoader:
         return self.val_dataloader()
@@ -205,8 +227,8 @@ class PlaceDataModule(LightningDataModule, ABC):
         return self.trainer
 
     @property
-    def _preprocess(self) -> Preprocessor:
-        return self._attached_trainer.lightning_module.preprocess  # type: ignore[return-value]
+    def _method(self) -> Method:
+        return cast(Method, self._attached_trainer.lightning_module)
 
     def _loader(self, batches: Batches) -> DataLoader:
         trainer = self._attached_trainer

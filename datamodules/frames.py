@@ -3,7 +3,6 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -40,13 +39,13 @@ class FrameTable:
 
 
 def load_input(
-    drive: Drive, index: int, preprocess: Preprocessor, augment: Callable[[np.ndarray], np.ndarray] | None = None
+    drive: Drive, index: int, preprocess: Preprocessor, augment: Callable[[Frame], Frame] | None = None
 ) -> np.ndarray | None:
     """A frame's network input, or None, with a warning, if it has none. Without augmentation it is cached."""
 
     def compute() -> np.ndarray:
         frame = _checked(drive[index], drive, preprocess)
-        return preprocess(replace(frame, points=augment(frame.points)) if augment else frame)
+        return preprocess(augment(frame) if augment else frame)
 
     try:
         if augment or not preprocess.cacheable:

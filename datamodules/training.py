@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from datamodules.frames import Batch, Batches, FrameTable, load_input, stack_inputs
-from placerec.datasets.drive import Drive
-from placerec.errors import DataError, require_positive
+from datamodules.frames import Batch, Batches, load_input, stack_inputs
+from placerec.datasets.augmented import augmented_frame
+from placerec.datasets.drive import Drive, Frame
+from placerec.errors import ConfigError, DataError, require_positive
 from placerec.geometry.augmentation import Augmentation
 from placerec.methods.preprocessing import Preprocessor
 from placerec.retrieval.matching import TrainingLabels
@@ -22,16 +23,26 @@ class Sampling:
         places: Frames drawn at random for a batch, on each device.
         positives: Positives drawn for each of them.
         batches_per_epoch: Over all devices. Null: as many frames an epoch as the training set has.
+        variants: How many augmented versions a frame has. A limit lets a frozen encoder's output be cached.
         one_query: The paper's steps instead: one query, `positives` positives and as many negatives.
     """
 
     places: int = 16
     positives: int = 2
     batches_per_epoch: int | None = None
+    variants: int | None = None
     one_query: bool = False
 
     def __post_init__(self) -> None:
-        require_positive(self, "places", "positives", "batches_per_epoch")
+        require_positive(self, "places", "positives", "batches_per_epoch", "variants")
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """One training drive's frames in each weather that they are `seen` in, and as they are when it is `clear`."""
+
+    seen: Sequence[Drive]
+    clear: Drive
 
 
 class TrainingBatches(Batches):
@@ -39,24 +50,29 @@ class TrainingBatches(Batches):
 
     def __init__(
         self,
-        drives: Sequence[Drive],
+        conditions: Sequence[Conditions],
         labels: TrainingLabels,
         sampling: Sampling,
         augmentation: Augmentation,
         preprocess: Preprocessor,
         seed: int,
+        with_clear: bool = False,
     ) -> None:
+        drives = [each.clear for each in conditions]
         self.sampling, self.augmentation, self.preprocess, self.seed = (
             sampling,
             augmentation,
             preprocess,
             seed,
         )
-        self.table, self.labels = FrameTable(drives), labels
+        self.labels, self.with_clear = labels, with_clear
+        self.frames = [(each, index) for each in conditions for index in range(len(each.clear))]
+        if sampling.variants and augmentation.stretch:
+            raise ConfigError("A stretch is drawn anew for each batch, so it cannot go with sampling.variants.")
         self.anchors = np.flatnonzero(np.diff(self.labels.positives.indptr))
         if not any(len(self._negatives_of(anchor)) for anchor in self.anchors.tolist()):
             raise DataError(
-                f"{', '.join(drive.name for drive in drives)}: none of the {len(self.table)} training frames has "
+                f"{', '.join(drive.name for drive in drives)}: none of the {len(self.frames)} training frames has "
                 "both a positive and a negative. Use more data, or change the radii under --data.labels."
             )
 
@@ -69,18 +85,34 @@ class TrainingBatches(Batches):
         rng = np.random.default_rng([self.seed, epoch, step + 1])
         frames = self._draw_frames(epoch, step, rng)
         stretch = self.augmentation.draw_stretch(rng)
-
-        def augment(points: np.ndarray) -> np.ndarray:
-            return self.augmentation.apply(points, self.augmentation.draw_viewpoint(rng) @ stretch, rng)
-
-        change = augment if self.augmentation else None
-        inputs = [load_input(*self.table.frames[frame], self.preprocess, change) for frame in frames]
-        batch = stack_inputs(inputs, self.preprocess)
+        seen, clear = zip(*(self._load(frame, stretch, rng) for frame in frames), strict=True)
+        batch = stack_inputs(seen, self.preprocess)
+        batch["repeats"] = torch.tensor(not self.augmentation or self.sampling.variants is not None)
+        if self.with_clear:
+            targets = stack_inputs(clear, self.preprocess)
+            batch |= {"clear": targets["inputs"], "usable": batch["usable"] & targets["usable"]}
         labelled = batch["usable"][:, None] & batch["usable"] & ~torch.eye(len(frames), dtype=torch.bool)
         if self.sampling.one_query:
             labelled[1:] = False
         positive, negative = map(torch.from_numpy, self.labels.between(frames, frames))
         return batch | {"positive": positive & labelled, "negative": negative & labelled}
+
+    def _load(self, frame: int, stretch: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray | None, ...]:
+        """A frame in some weather and, if wanted, in clear weather, both from the same random viewpoint."""
+        conditions, index = self.frames[frame]
+        variant = int(rng.integers(self.sampling.variants or 2**31))
+        weather = frame + variant if self.augmentation else int(rng.integers(2**31))
+        drive = conditions.seen[weather % len(conditions.seen)]
+
+        def augment(original: Frame) -> Frame:
+            own_rng = np.random.default_rng([self.seed, frame, variant])
+            return augmented_frame(original, self.augmentation, stretch, own_rng)
+
+        change = augment if self.augmentation else None
+        seen = load_input(drive, index, self.preprocess, change)
+        if not self.with_clear or drive is conditions.clear:
+            return seen, seen
+        return seen, load_input(conditions.clear, index, self.preprocess, change)
 
     def _draw_frames(self, epoch: int, step: int, rng: np.random.Generator) -> np.ndarray:
         def some(frames: np.ndarray) -> np.ndarray:

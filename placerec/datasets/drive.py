@@ -46,6 +46,16 @@ class Source(ABC):
 
 
 @dataclass(frozen=True, eq=False)
+class DerivedSource(Source):
+    """The base of sources that change the points of another, and keep its cameras."""
+
+    original: Source
+
+    def cameras(self, row: int) -> Sequence[Camera]:
+        return self.original.cameras(row)
+
+
+@dataclass(frozen=True, eq=False)
 class ScanFiles(Source):
     """One file a scan."""
 

@@ -23,7 +23,8 @@ from placerec.retrieval.reranking import Reranker
 class Method(LightningModule, ABC):
     """Subclasses say how to build themselves, what to store and how to train.
 
-    A training batch holds `inputs` and the B×B masks `positive` and `negative`.
+    A training batch holds `inputs` and the B×B masks `positive` and `negative`, which inputs are `usable`, and
+    `repeats`: whether the same inputs will come again, so that caching what is made of them pays.
     """
 
     name: ClassVar[str]
@@ -45,6 +46,11 @@ class Method(LightningModule, ABC):
     @abstractmethod
     def rebuild(self, settings: dict[str, dict[str, Any]]) -> None:
         """Make `preprocess` and a fresh `network` from `stored_settings`."""
+
+    @property
+    def needs_clear_pairs(self) -> bool:
+        """Whether a training batch must also hold each input as it would be in `clear` weather."""
+        return False
 
     def reranker(self) -> Reranker | None:
         """The method's own second stage, which `test` applies to each query's best candidates."""

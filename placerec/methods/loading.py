@@ -8,7 +8,10 @@ from placerec.methods.base import Method
 from placerec.methods.checkpoint import read_checkpoint
 
 # The only classes that a checkpoint can call for.
-METHODS = {"overlap_transformer": ("placerec.methods.overlap_transformer", "OverlapTransformer")}
+METHODS = {
+    "clav": ("placerec.methods.clav", "Clav"),
+    "overlap_transformer": ("placerec.methods.overlap_transformer", "OverlapTransformer"),
+}
 
 
 def load(path: str | os.PathLike[str]) -> Method:

@@ -1,5 +1,6 @@
 """Frozen DINOv2 (Oquab et al., 2023), through timm."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -47,7 +48,7 @@ class _PatchTokens(nn.Module):
         import timm
 
         name = f"vit_{settings.size}_patch14_dinov2.lvd142m"
-        with torch.device("cpu"), torch.random.fork_rng([]):
+        with torch.inference_mode(False), torch.device("cpu"), torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)
             try:
                 self.vit = timm.create_model(name, settings.pretrained, img_size=image_size, init_values=1.0)
@@ -87,29 +88,40 @@ class FrozenDinov2(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self.module().to(images.device)(images)
 
+    def cached(self, images: Tensor) -> Tensor:
+        """`tokens`, in float32, with each image's content as its key."""
+        return self.tokens(lambda: images, images.device, [[image] for image in images.cpu().numpy()]).float()
+
     @torch.no_grad()
-    def cached(self, images: Tensor, keys: list[list[object]] | None = None) -> Tensor:
-        """`forward` through the disk cache, in float16 steps whether or not it was there.
+    def tokens(self, images: Callable[[], Tensor], device: torch.device, keys: Sequence[list] | None) -> Tensor:
+        """`forward` at the settings' precision, rounded to float16 so that the cache changes no result.
 
-        An image's key is its content, unless `keys` gives something smaller that determines it.
+        `keys` determine the images, which are made only if some are not in the cache. With None it is not used.
         """
-        bfloat16 = self.settings.bfloat16 and has_fast_bfloat16(images.device.type)
-        identity = [self.settings, self.image_size, images.device.type, bfloat16]
-        entries = [Entry("latents", identity + key) for key in keys or [[image] for image in images.cpu().numpy()]]
-        tokens = [entry.read() for entry in entries]
-        if missing := [index for index, found in enumerate(tokens) if found is None]:
-            for index, computed in zip(missing, self._encode(images[missing], bfloat16), strict=True):
-                tokens[index] = entries[index].write(computed.astype(np.float16))
-        return torch.from_numpy(np.stack(tokens)).to(images.device).float()  # type: ignore[arg-type]
+        bfloat16 = self.settings.bfloat16 and has_fast_bfloat16(device.type)
 
-    def _encode(self, images: Tensor, bfloat16: bool) -> np.ndarray:
-        if bfloat16 and images.is_cpu:  # one at a time, so that rounding cannot depend on the batch
-            singles = images.float().contiguous().numpy()[:, None]
-            if not self._compiled:
-                self._compiled.append(fast_runner(self.module().cpu(), singles[0]))
-            return np.concatenate([self._compiled[0](single) for single in singles])
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=bfloat16):
-            return self(images.float()).float().cpu().numpy()
+        def compute(batch: Tensor) -> Tensor:
+            with torch.autocast(device.type, enabled=False):
+                return (self.fastest(batch.float()) if bfloat16 else self(batch.float())).half()
+
+        if keys is None:
+            return compute(images())
+        entries = [Entry("latents", [self.settings, self.image_size, device.type, bfloat16, *key]) for key in keys]
+        found = {index: array for index, entry in enumerate(entries) if (array := entry.read()) is not None}
+        if missing := [index for index in range(len(entries)) if index not in found]:
+            for index, array in zip(missing, compute(images()[missing]).cpu().numpy(), strict=True):
+                found[index] = entries[index].write(array)
+        return torch.from_numpy(np.stack([found[index] for index in range(len(entries))])).to(device)
+
+    def fastest(self, images: Tensor) -> Tensor:
+        """`forward` by this device's fastest route, in bfloat16 if it has that."""
+        if not images.is_cpu:
+            with torch.autocast(images.device.type, torch.bfloat16, enabled=has_fast_bfloat16(images.device.type)):
+                return self(images).float()
+        singles = images.contiguous().numpy()[:, None]  # one at a time, so that rounding cannot depend on the batch
+        if not self._compiled:
+            self._compiled.append(fast_runner(self.module().cpu(), singles[0]))
+        return torch.from_numpy(np.concatenate([self._compiled[0](single) for single in singles]))
 
     def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"_compiled": []}

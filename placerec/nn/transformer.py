@@ -4,6 +4,12 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 
+def self_attention(qkv: Tensor, heads: int) -> Tensor:
+    """B×N×3C queries, keys and values to B×N×C."""
+    q, k, v = (part.unflatten(2, (heads, -1)).transpose(1, 2) for part in qkv.chunk(3, dim=2))
+    return scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+
+
 class TransformerBlock(nn.Module):
     """Post-norm, with ReLU and without dropout or positions, on B×N×`width` tokens.
 
@@ -21,7 +27,5 @@ class TransformerBlock(nn.Module):
         self.norm2 = nn.LayerNorm(width)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        q, k, v = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in self.qkv(tokens).chunk(3, dim=2))
-        attended = scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
-        tokens = self.norm1(tokens + self.out(attended))
+        tokens = self.norm1(tokens + self.out(self_attention(self.qkv(tokens), self.heads)))
         return self.norm2(tokens + self.linear2(self.linear1(tokens).relu()))

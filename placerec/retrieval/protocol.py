@@ -1,6 +1,6 @@
 """A protocol: which frames are database and query, which may match, and which matches are right."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +21,8 @@ class Protocol:
     queries: Drive
     rule: MatchRule
     searchable: np.ndarray  # (Q,) query q may match the first searchable[q] database frames
+
+    weather: str | None = None  # what `in_weather` has put the queries in
 
     @classmethod
     def database_query(cls, name: str, database: Drive, queries: Drive, rule: MatchRule) -> "Protocol":
@@ -61,6 +63,12 @@ class Protocol:
             self.rule,
             searchable,
         )
+
+    def in_weather(self, weather: str, queries: Drive) -> "Protocol":
+        """The protocol with the same queries in other weather. The truth stays that of the clear scans."""
+        protocol = replace(self, name=f"{self.name}/{weather}", queries=queries, weather=weather)
+        protocol.__dict__["truth"] = self.truth
+        return protocol
 
     @cached_property
     def truth(self) -> sparse.csr_array:

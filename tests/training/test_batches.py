@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from datamodules.training import Sampling, TrainingBatches
+from datamodules.training import Conditions, Sampling, TrainingBatches
 from placerec.errors import DataError
 from placerec.geometry.augmentation import Augmentation
 from placerec.methods.overlap_transformer import RangeImagePreprocessor
@@ -17,7 +17,12 @@ def batches(positions, sampling, augmentation=Augmentation(), seed=0):
     drives = [drive_through(positions)]
     labels = TrainingLabels(drives, MatchRule(radius=4, negative_radius=10))
     return TrainingBatches(
-        drives, labels, sampling, augmentation, RangeImagePreprocessor(SENSOR.projection, 32, "log"), seed
+        [Conditions(drives, drives[0])],
+        labels,
+        sampling,
+        augmentation,
+        RangeImagePreprocessor(SENSOR.projection, 32, "log"),
+        seed,
     )
 
 

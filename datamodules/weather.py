@@ -1,0 +1,37 @@
+"""The weather that a datamodule trains and evaluates in."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from placerec.datasets.adverse import in_simulated_weather, in_stored_weather
+from placerec.datasets.drive import Drive
+from placerec.simulation.weather import Kind, Severity
+
+
+@dataclass(frozen=True)
+class Weather:
+    """Each kind with a severity adds corrupted training scans, and a copy of each evaluation set's queries.
+
+    Attributes:
+        rain: Its severity. Null: none.
+        fog: Its severity. Null: none.
+        snow: Its severity. Null: none.
+        folder: A WeatherKITTI or WeatherNCLT folder to read the scans from. Null: they are simulated.
+    """
+
+    rain: Severity | None = None
+    fog: Severity | None = None
+    snow: Severity | None = None
+    folder: Path | None = None
+
+    @property
+    def severities(self) -> dict[Kind, Severity]:
+        return {kind: getattr(self, kind) for kind in get_args(Kind) if getattr(self, kind)}
+
+    def versions(self, drive: Drive) -> dict[str, Drive]:
+        """The drive's frames in each kind of weather that can be had."""
+        if self.folder is None:
+            return {kind: in_simulated_weather(drive, kind, level) for kind, level in self.severities.items()}
+        stored = {kind: in_stored_weather(drive, self.folder, kind, level) for kind, level in self.severities.items()}
+        return {kind: version for kind, version in stored.items() if version is not None}

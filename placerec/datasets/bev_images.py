@@ -1,0 +1,79 @@
+"""Ready-made bird's-eye-view images with poses, as BEVPlace distributes KITTI: NN/imgs/*.png and NN/pose.txt."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from placerec.datasets.drive import Drive, Source
+from placerec.datasets.sensor import Sensor
+from placerec.errors import DataError
+from placerec.files import file_stamp
+from placerec.geometry.bev import transform_bev
+from placerec.geometry.range_image import RangeProjection
+from placerec.geometry.transforms import pose, rotation_from_rpy
+from placerec.io.images import read_image
+from placerec.io.poses import read_poses
+
+DOWNLOAD = "https://github.com/zjuluolun/BEVPlace2"
+_SCAN_PERIOD = 0.1  # seconds; the images come without times
+
+
+@dataclass(frozen=True, eq=False)
+class _Images(Source):
+    paths: Sequence[Path]
+    T_view_lidar: np.ndarray | None = None  # N×4×4 turns about z
+
+    def points(self, row: int) -> np.ndarray:
+        return np.empty((0, 4), np.float32)
+
+    def bev(self, row: int) -> np.ndarray:
+        image = read_image(self.paths[row])
+        if image.shape[0] != image.shape[1]:
+            raise DataError(f"{self.paths[row]}: not square. A BEV image has the sensor at the centre of a square.")
+        return image if self.T_view_lidar is None else transform_bev(image, self.T_view_lidar[row], reach=1.0)
+
+    def fingerprint(self, row: int) -> str:
+        turn = "" if self.T_view_lidar is None else self.T_view_lidar[row, 0].tolist()
+        return f"bev{turn}:{file_stamp(self.paths[row])}"
+
+
+def list_drives(root: Path) -> list[str]:
+    return sorted(folder.parent.name for folder in root.glob("*/imgs") if _image_paths(folder))
+
+
+def read_drive(root: Path, name: str, metres_per_pixel: float = 0.4, random_yaw: bool = False) -> Drive:
+    """With `random_yaw`, each image and its pose are turned by an angle that is the same in every run."""
+    paths, pose_file = _image_paths(root / name / "imgs"), root / name / "pose.txt"
+    numbers = np.array([int(path.stem) for path in paths])
+    T_world_lidar = read_poses(pose_file).T_world_sensor
+    if numbers[-1] >= len(T_world_lidar):
+        raise DataError(
+            f"{pose_file}: {len(T_world_lidar)} poses, but there is an image {paths[-1].name}. Copy it again."
+        )
+    source = _Images(paths)
+    reach = len(source.bev(0)) * metres_per_pixel / 2
+    drive = Drive(
+        name=f"bev/{name}",
+        world=f"bev/{name}",
+        sensor=Sensor("ready-made BEV", RangeProjection(1, 1, 90.0, -90.0, max_range=reach)),
+        source=source,
+        rows=np.arange(len(paths)),
+        numbers=numbers,
+        names=np.array([path.stem for path in paths]),
+        T_world_lidar=T_world_lidar[numbers],
+        times=numbers * _SCAN_PERIOD,
+        pose_origin=str(pose_file),
+        skipped=len(T_world_lidar) - len(paths),
+    )
+    if not random_yaw:
+        return drive
+    yaws = np.random.default_rng(0).uniform(-np.pi, np.pi, len(T_world_lidar))[numbers]
+    T_view_lidar = pose(rotation_from_rpy(yaws[:, None] * (0, 0, 1)), np.zeros(3))
+    T_world_view = drive.T_world_lidar @ np.linalg.inv(T_view_lidar)
+    return replace(drive, source=_Images(paths, T_view_lidar), T_world_lidar=T_world_view)
+
+
+def _image_paths(folder: Path) -> list[Path]:
+    return sorted((path for path in folder.glob("*.png") if path.stem.isdecimal()), key=lambda path: int(path.stem))

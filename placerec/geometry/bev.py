@@ -1,0 +1,72 @@
+"""Bird's-eye views: the sensor at the centre, +x up and +y left."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+from PIL import Image
+
+from placerec.errors import ConfigError, require_positive
+
+
+@dataclass(frozen=True)
+class BevProjection:
+    """C-LaV's three channels: a cell's greatest height, mean intensity and number of points.
+
+    Attributes:
+        size: Pixels along each side.
+        reach: Metres from the sensor to each edge.
+        floor: Metres above the sensor at which the height channel is 0. Lower points are dropped.
+        ceiling: Metres above the sensor at which the height channel is full.
+        saturation: Points in a cell at which the logarithmic density channel is full.
+    """
+
+    size: int = 448
+    reach: float = 44.8
+    floor: float = -3.0
+    ceiling: float = 5.0
+    saturation: int = 16
+
+    def __post_init__(self) -> None:
+        require_positive(self, "size", "reach", "saturation")
+        if not self.ceiling > self.floor:
+            raise ConfigError(f"The BEV's ceiling ({self.ceiling}) must be above its floor ({self.floor}).")
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        """N×4 points to size×size×3 uint8. An empty cell is 0."""
+        bounds = float(self.reach), float(self.floor), float(self.ceiling)
+        return _rasterise(np.require(points, np.float32, ["C", "W"]), self.size, *bounds, self.saturation)
+
+
+@njit(cache=True, nogil=True)
+def _rasterise(points: np.ndarray, size: int, reach: float, floor: float, ceiling: float, full: int) -> np.ndarray:
+    cells = np.zeros((size * size, 3), np.float32)  # height above the floor, sum of intensities, count
+    per_metre = size / (2 * reach)
+    for x, y, z, intensity in points:
+        row, column = (reach - x) * per_metre, (reach - y) * per_metre
+        if 0 <= row < size and 0 <= column < size and z >= floor:
+            cell = int(row) * size + int(column)
+            cells[cell, 0] = max(cells[cell, 0], z - floor)
+            cells[cell, 1] += intensity
+            cells[cell, 2] += 1
+    image = np.zeros((size * size, 3), np.uint8)
+    for cell in np.flatnonzero(cells[:, 2]):
+        height, intensity, count = cells[cell]
+        image[cell, 0] = round(255 * min(1.0, height / (ceiling - floor)))
+        image[cell, 1] = round(255 * min(1.0, max(0.0, intensity / count)))
+        image[cell, 2] = round(255 * min(1.0, math.log1p(count) / math.log1p(full)))
+    return image.reshape(size, size, 3)
+
+
+def transform_bev(image: np.ndarray, T_view_lidar: np.ndarray, reach: float) -> np.ndarray:
+    """A square H×W×3 view that reaches `reach` metres, as seen from another pose. Height and tilt are ignored."""
+    size = len(image)
+    per_metre = size / (2 * reach)
+    to_pixel = np.array([[0, -per_metre, size / 2], [-per_metre, 0, size / 2], [0, 0, 1]])  # (x, y) to (column, row)
+    in_plane = T_view_lidar[np.ix_([0, 1, 3], [0, 1, 3])]
+    source_of_pixel = to_pixel @ np.linalg.inv(to_pixel @ in_plane)
+    moved = Image.fromarray(image).transform(
+        (size, size), Image.Transform.AFFINE, source_of_pixel[:2].ravel().tolist(), Image.Resampling.BILINEAR
+    )
+    return np.array(moved)

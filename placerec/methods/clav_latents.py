@@ -1,0 +1,52 @@
+"""The frozen side of C-LaV: the encoder's tokens for a batch of BEVs, and the denoiser's targets."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from placerec.cache import digest
+from placerec.nn.clav import ClavNetwork
+from placerec.nn.dinov2 import PATCH
+
+_FOREGROUND = 30 / 255  # the least mean sum of a patch's three channels
+
+
+class Pairs(NamedTuple):
+    """One view of each frame as it was seen and in clear weather: B×N×C latents, or B×3×S×S for the U-Net."""
+
+    noisy: Tensor
+    clear: Tensor
+    foreground: Tensor  # B×N, whether the clear patch holds something
+
+
+@torch.no_grad()
+def encode(network: ClavNetwork, bevs: Tensor, cache: bool) -> Tensor:
+    """B×S×S×3 BEVs to B×V×N×C float16 latents."""
+    keys = None
+    if cache and not network.restorer:
+        keys = [[name, network.views, view] for name in _names(bevs) for view in range(network.views)]
+    latents = network.encoder.tokens(lambda: network.restored(network.views_of(bevs)).flatten(0, 1), bevs.device, keys)
+    return latents.unflatten(0, (len(bevs), -1))
+
+
+@torch.no_grad()
+def pair_up(network: ClavNetwork, latents: Tensor, bevs: Tensor, clear_bevs: Tensor, cache: bool) -> Pairs:
+    """The clear BEV is turned to the heading found in the noisy one, which is all that a test would know."""
+    frames = torch.arange(len(bevs), device=bevs.device)
+    view = bevs.flatten(1).sum(dim=1) % network.views  # fixed by the content, so a target is encoded only once
+    clear = network.views_of(clear_bevs, like=bevs)[frames, view]
+    foreground = avg_pool2d(clear.sum(dim=1), PATCH).flatten(1) >= _FOREGROUND
+    if network.restorer:
+        return Pairs(network.views_of(bevs)[frames, view], clear, foreground)
+    keys: list[list[object]] = [
+        [name if name == like else (name, like), network.views, turn]
+        for name, like, turn in zip(_names(clear_bevs), _names(bevs), view.tolist(), strict=True)
+    ]
+    targets = network.encoder.tokens(lambda: clear, bevs.device, keys if cache else None)
+    return Pairs(latents[frames, view], targets, foreground)
+
+
+def _names(bevs: Tensor) -> list[str]:
+    return [digest([bev]) for bev in bevs.cpu().numpy()]

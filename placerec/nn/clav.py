@@ -1,0 +1,89 @@
+"""The C-LaV network (CVPR 2026): BEV, frozen encoder E, denoiser ψ and head h."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from placerec.errors import ConfigError, require_positive
+from placerec.nn.denoising.latent import LATENT_DENOISERS, DenoiserSettings
+from placerec.nn.denoising.unet import BevUNet
+from placerec.nn.dinov2 import PATCH, EncoderSettings, FrozenDinov2
+from placerec.nn.heading import aligned_views, dominant_heading
+from placerec.nn.netvlad import GatedNetVLAD
+from placerec.nn.salad import Salad, SoftmaxSalad
+
+
+@dataclass(frozen=True)
+class HeadSettings:
+    """The pooling of tokens into a descriptor of context + clusters × features values.
+
+    Attributes:
+        kind: SALAD by Sinkhorn, SALAD by softmax with an attention token, or NetVLAD (`context` values).
+        clusters: How many.
+        features: Values a cluster.
+        context: Values of the global part.
+        hidden: The width of Sinkhorn SALAD's MLPs.
+        views: Quarter turns of the squared-up BEV that are pooled. 4 makes the heading irrelevant; 2 covers
+            forward and reverse; 1 is the paper's BEV, as it comes.
+    """
+
+    kind: Literal["sinkhorn", "softmax", "netvlad"] = "sinkhorn"
+    clusters: int = 64
+    features: int = 128
+    context: int = 256
+    hidden: int = 512
+    views: Literal[1, 2, 4] = 4
+
+    def __post_init__(self) -> None:
+        require_positive(self, "clusters", "features", "context", "hidden")
+
+    def build(self, width: int, tokens: int) -> nn.Module:
+        if self.kind == "netvlad":
+            return GatedNetVLAD(width, self.clusters, self.context)
+        if self.kind == "softmax":
+            return SoftmaxSalad(width, self.clusters, self.features, self.context)
+        if tokens <= self.clusters:
+            raise ConfigError(f"SALAD needs more tokens ({tokens}) than clusters ({self.clusters}). Enlarge the BEV.")
+        return Salad(width, self.clusters, self.features, self.context, self.hidden)
+
+
+class ClavNetwork(nn.Module):
+    """B×S×S×3 uint8 BEVs to B×D unit descriptors."""
+
+    def __init__(self, size: int, encoder: EncoderSettings, denoiser: DenoiserSettings, head: HeadSettings) -> None:
+        super().__init__()
+        tokens, self.views = (size // PATCH) ** 2, head.views
+        self.restorer = BevUNet() if denoiser.kind == "unet" else None
+        self.encoder = FrozenDinov2(encoder, (size, size))
+        in_latent_space = denoiser.kind not in ("unet", "none")
+        self.denoiser = LATENT_DENOISERS[denoiser.kind](denoiser, tokens, encoder.width) if in_latent_space else None
+        self.head = head.build(encoder.width, tokens * head.views)
+
+    def forward(self, bevs: Tensor) -> Tensor:
+        return self.describe_latents(self.encoder(self.restored(self.views_of(bevs)).flatten(0, 1)))
+
+    @torch.no_grad()
+    def views_of(self, bevs: Tensor, like: Tensor | None = None) -> Tensor:
+        """B×V×3×S×S in 0-1. With `like`, at the heading of those BEVs, so that the two line up."""
+        with torch.autocast(bevs.device.type, enabled=False):
+            images = bevs.permute(0, 3, 1, 2) / 255
+            if self.views == 1:
+                return images[:, None]
+            heading = dominant_heading(images if like is None else like.permute(0, 3, 1, 2) / 255)
+            return aligned_views(images, heading, self.views)
+
+    @torch.no_grad()
+    def restored(self, views: Tensor) -> Tensor:
+        return self.restorer(views.flatten(0, 1)).clamp(0, 1).view_as(views) if self.restorer else views
+
+    def denoise(self, latents: Tensor) -> Tensor:
+        return self.denoiser(latents.float()) if self.denoiser else latents
+
+    def pool(self, latents: Tensor) -> Tensor:
+        """(B·V)×N×C to B×D. The head sees the tokens of a frame's views as one set."""
+        return self.head(latents.unflatten(0, (-1, self.views)).flatten(1, 2))
+
+    def describe_latents(self, latents: Tensor) -> Tensor:
+        return self.pool(self.denoise(latents))

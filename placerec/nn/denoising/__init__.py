@@ -1,0 +1,1 @@
+"""Ways from a weather-corrupted latent to a clear one."""
