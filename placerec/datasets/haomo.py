@@ -13,7 +13,7 @@ from placerec.errors import DataError
 from placerec.geometry.range_image import RangeProjection
 from placerec.geometry.transforms import pose_from_rows
 from placerec.io.poses import read_poses
-from placerec.io.scans import read_records, valid_points
+from placerec.io.scans import read_kitti_bin
 from placerec.io.tables import read_table
 
 DOWNLOAD = "https://github.com/haomo-ai/OverlapTransformer/tree/master/Haomo_Dataset"
@@ -75,7 +75,7 @@ def read_drive(root: Path, name: str) -> Drive:
         name=f"haomo/{name}",
         world=f"haomo/{name[0]}",
         sensor=SENSOR,
-        source=ScanFiles(paths, read_haomo_scan),
+        source=ScanFiles(paths, read_kitti_bin),
         rows=rows,
         numbers=indices[rows] - first,
         names=np.array([paths[row].stem for row in rows]),
@@ -84,13 +84,6 @@ def read_drive(root: Path, name: str) -> Drive:
         pose_origin=str(pose_file),
         skipped=end - first - len(rows),
     )
-
-
-def read_haomo_scan(path: Path) -> np.ndarray:
-    points = valid_points(read_records(path, np.dtype(("<f4", 4))))
-    if points[:, 3].max(initial=0) > 1:  # the scale is not documented, and Hesai's drivers give 0-255
-        points[:, 3] /= 255
-    return points
 
 
 def _find(root: Path, name: str) -> Path | None:
