@@ -12,7 +12,7 @@ from numba import njit
 
 from placerec.simulation.weather.beams import LOST, move_along_beams, ranges_of
 
-DEFAULT_REFLECTIVITY = 0.3  # for scans without intensity; about the median of a KITTI scan
+DEFAULT_REFLECTIVITY = 0.3  # of a median point, as in KITTI, and of every point in a scan without intensity
 DARKEST_REFLECTIVITY = 0.005  # an intensity of 0 among others was rounded down: half of KITTI's step
 
 MIN_RANGE, MAX_RANGE = 1.5, 200.0  # m, between which a particle can be seen
@@ -41,13 +41,29 @@ class Particles(NamedTuple):
 def add_particles(points: np.ndarray, particles: Particles, rng: np.random.Generator) -> np.ndarray:
     """N×4 points seen through `particles`, without the lost ones. A scan without intensity stays without."""
     clear = ranges_of(points)
-    measured = np.ascontiguousarray(points[:, 3])
-    has_intensity = measured.any()
-    darkest = DARKEST_REFLECTIVITY if has_intensity else DEFAULT_REFLECTIVITY
-    ranges, intensities = _strongest_echoes(
-        clear, measured, darkest, particles, particles.extinction, *_contenders(particles), rng
-    )
-    return move_along_beams(points, clear, ranges, intensities if has_intensity else measured)
+    reflectivities, unit = reflectivities_of(points)
+    ranges, echoes = strongest_echoes(clear, reflectivities, particles, rng)
+    return move_along_beams(points, clear, ranges, np.minimum(echoes * unit, 1))
+
+
+def reflectivities_of(points: np.ndarray) -> tuple[np.ndarray, float]:
+    """Each point's reflectivity, and the intensity that a reflectivity of 1 has in this scan.
+
+    Sensors' intensity scales differ tenfold, so the scan's median is taken to be DEFAULT_REFLECTIVITY.
+    """
+    intensities = points[:, 3].astype(np.float32)
+    measured = intensities[intensities > 0]
+    if not len(measured):
+        return np.full_like(intensities, DEFAULT_REFLECTIVITY), 0.0
+    unit = float(np.median(measured)) / DEFAULT_REFLECTIVITY
+    return intensities / unit, unit
+
+
+def strongest_echoes(
+    clear: np.ndarray, reflectivities: np.ndarray, particles: Particles, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each beam's range (or LOST) and apparent reflectivity, from those in clear air."""
+    return _sample(clear, reflectivities, particles, particles.extinction, *_contenders(particles), rng)
 
 
 def _contenders(particles: Particles) -> tuple[np.ndarray, np.ndarray]:
@@ -64,22 +80,20 @@ def _contenders(particles: Particles) -> tuple[np.ndarray, np.ndarray]:
 
 
 @njit(cache=True, error_model="numpy")
-def _strongest_echoes(
+def _sample(
     clear: np.ndarray,
-    measured: np.ndarray,
-    darkest: float,
+    reflectivities: np.ndarray,
     particles: Particles,
     alpha: float,
     smallest: np.ndarray,
     expected: np.ndarray,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each beam's new range and intensity."""
-    ranges, intensities = np.empty_like(clear), np.empty_like(measured)
+    ranges, echoes = np.empty_like(clear), np.empty_like(reflectivities)
     for beam in range(len(clear)):
         target = clear[beam]
         transmission = math.exp(-2 * alpha * target)
-        clear_power = max(measured[beam], darkest) / target**2
+        clear_power = max(reflectivities[beam], DARKEST_REFLECTIVITY) / target**2
         if clear_power < 2 * MIN_POWER:
             # The real sensor saw this point, so it was above the floor, by a margin that we can only draw.
             clear_power = max(clear_power, MIN_POWER * (1 + rng.random()))
@@ -91,7 +105,7 @@ def _strongest_echoes(
             # The scan already holds the range noise of clear air, so add only what the dimming adds.
             noise = RANGE_ACCURACY * math.sqrt(MIN_POWER * (1 - transmission) / (2 * power))
             ranges[beam] = target + noise * rng.standard_normal()
-        intensities[beam] = measured[beam] * transmission
+        echoes[beam] = reflectivities[beam] * transmission
 
         best = max(power, MIN_POWER)
         level = 0
@@ -109,8 +123,8 @@ def _strongest_echoes(
                 break
             diameter = smallest[level, shell] + rng.standard_exponential() / particles.slope
             cover = min(1.0, (diameter / (BEAM_SPREAD * distance)) ** 2)
-            intensity = particles.reflectivity * math.exp(-2 * alpha * distance) * cover
-            if intensity / distance**2 > best:
-                best, ranges[beam], intensities[beam] = intensity / distance**2, distance, intensity
+            echo = particles.reflectivity * math.exp(-2 * alpha * distance) * cover
+            if echo / distance**2 > best:
+                best, ranges[beam], echoes[beam] = echo / distance**2, distance, echo
             count += rng.standard_exponential()
-    return ranges, intensities
+    return ranges, echoes
