@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -51,7 +51,8 @@ class _PatchTokens(nn.Module):
         with torch.inference_mode(False), torch.device("cpu"), torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)
             try:
-                self.vit = timm.create_model(name, settings.pretrained, img_size=image_size, init_values=1.0)
+                untrained: dict[str, Any] = {} if settings.pretrained else {"depth": settings.blocks, "init_values": 1.0}
+                self.vit = timm.create_model(name, settings.pretrained, img_size=image_size, **untrained)
             except Exception as error:  # the hub's client has no one error type for being offline
                 raise CheckpointError(
                     f"timm/{name}: cannot be fetched from huggingface.co ({type(error).__name__}). Run once with a "
