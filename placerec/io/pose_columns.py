@@ -47,12 +47,14 @@ class Column:
 
 
 def find_columns(path: Path, header: list[str], text_columns: list[int]) -> dict[str, Column]:
-    """The columns of numbers that the header names, by their meaning: x, qw, yaw, time, frame and so on."""
-    named = [_split_unit(index, name) for index, name in enumerate(header) if index not in text_columns]
+    """The columns that the header names, by their meaning: x, qw, yaw, time, frame and so on."""
+    named = [_split_unit(index, name) for index, name in enumerate(header)]
     columns = {}
     for meaning, patterns in _PATTERNS.items():
         for pattern in patterns:
             found = [column for name, column in named if re.fullmatch(pattern, name)]
+            if meaning == "frame":  # ROS calls the name of a coordinate frame frame_id too
+                found = [column for column in found if column.index not in text_columns]
             if len(found) > 1 and meaning != "time":
                 names = " and ".join(header[column.index] for column in found)
                 raise DataError(f"{path}: the columns {names} could each be {meaning}. Remove or rename one.")

@@ -38,7 +38,9 @@ def read_poses(path: Path) -> Trajectory:
     width = table.shape[1]
     if width == 8 and not any(name in columns for name in _TUM[1:]):
         if re.search(r"q_?w\W+q_?x", "".join(layout.preamble), re.IGNORECASE):
-            raise DataError(f"{path}: its comments put qw first, unlike TUM form. Add a header with one name a column.")
+            raise DataError(
+                f"{path}: has qw first, unlike TUM form, so it needs one name a column right above the numbers."
+            )
         return _from_columns(path, table, {name: Column(index) for index, name in enumerate(_TUM)})
     if width in (12, 16):
         return Trajectory(_from_matrices(path, table), None)

@@ -59,7 +59,7 @@ def read_ply(path: Path) -> dict[str, np.ndarray]:
             record = np.dtype([(name, _ply_type(kind, encoding)) for kind, name in properties[element]])
             _check_size(path, count, record.itemsize)
             if encoding == "ascii":
-                columns = _read_text(file, count, len(record)).T
+                columns = _read_text(file, count, len(properties[element])).T
                 fields = dict(zip(record.names or (), columns, strict=True))
             else:
                 fields = fields_of(_read_binary(file, count, record))
@@ -87,7 +87,7 @@ def read_las(path: Path) -> dict[str, np.ndarray]:
 
 
 def read_npy(path: Path) -> dict[str, np.ndarray]:
-    array = np.lib.format.open_memmap(path, mode="r")  # reads the header alone, and never unpickles
+    array: np.ndarray = np.lib.format.open_memmap(path, mode="r")  # reads the header alone, and never unpickles
     if array.dtype.names:
         check_point_count(path, array.size)
         return fields_of(array.reshape(-1))
@@ -109,7 +109,7 @@ def _header_lines(file: BinaryIO, last_keyword: str) -> Iterator[list[str]]:
 
 
 def _ply_type(name: str, encoding: str) -> np.dtype:
-    return np.dtype(_PLY_TYPES.get(name, name)).newbyteorder(_PLY_ORDERS[encoding])  # NumPy knows the other names
+    return np.dtype(_PLY_ORDERS[encoding] + np.dtype(_PLY_TYPES.get(name, name)).char)  # NumPy knows the other names
 
 
 def _check_size(path: Path, count: int, bytes_a_point: int) -> None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -51,7 +51,7 @@ def read_table(path: Path, ignore: Collection[int] = ()) -> np.ndarray:
 
     with _open(path) as file:
         try:
-            skipped = dict.fromkeys(ignore, lambda _: np.nan)
+            skipped: dict[int | str, Any] = dict.fromkeys(ignore, lambda _: np.nan)
             return np.loadtxt(rows(file), delimiter=layout.delimiter, quotechar='"', converters=skipped, ndmin=2)
         except ValueError as error:
             cause = re.split(r" at row| to float64", str(error))[0]

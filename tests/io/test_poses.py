@@ -93,6 +93,7 @@ def test_common_headers(saved, text, time):
         ("t,x,y,z,q0,q1,q2,q3\n0,1,2,3,1,0,0,0", "q0"),
         ("t,a,b,c,w,i,j,k\n0,1,2,3,1,0,0,0", "columns"),
         ("# format: t x y z qw qx qy qz\n0 1 2 3 1 0 0 0", "qw first"),
+        ("t,x,y,z,qx,qy,qz,qw\nn/a,1,2,3,0,0,0,1", "line 2.*n/a"),
         ("x,y,z,roll,pitch,yaw\n1,2,3,0,0,90", "no unit"),
         ("x,y,z,tx,qx,qy,qz,qw\n1,2,3,4,0,0,0,1", "x and tx"),
     ],
