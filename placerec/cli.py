@@ -15,6 +15,7 @@ _COMMANDS = {
     "validate": ("experiment", "Score a checkpoint on the validation sets."),
     "test": ("experiment", "Score a checkpoint on the test sets; alone, the newest run's best."),
     "predict": ("experiment", "Save the descriptor of every test frame."),
+    "check": ("check", "Say what a dataset or drive holds and what is wrong with it."),
     "simulate": ("simulate", "Write a synthetic dataset in a real dataset's layout."),
 }
 

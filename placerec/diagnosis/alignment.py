@@ -8,14 +8,14 @@ import numpy as np
 
 from placerec.datasets.drive import Drive
 from placerec.diagnosis.conventions import Cause, corrections, relative_poses
-from placerec.diagnosis.evidence import CLEAR, LIKELY, MIN_PAIRS, PUSHES, Motion
-from placerec.diagnosis.pairs import sample_pairs
+from placerec.diagnosis.evidence import CLEAR, LIKELY, PUSHES, Motion
+from placerec.diagnosis.pairs import MIN_PAIRS, sample_pairs
 from placerec.errors import DataError
 
 log = logging.getLogger("placerec")
 
 _BRIEF_PAIRS, _ALL_PAIRS = 10, 60
-_MOST, _NEARLY_ALL = 2 / 3, 0.8  # shares of the pairs
+_MOST, _NEARLY_ALL, _BRIEF_SHARE = 2 / 3, 0.8, 0.9  # shares of the pairs
 _SAME_SCAN = 0.9  # nearly the fit of a scan with itself
 
 _STILL_SCANS = Cause(
@@ -35,12 +35,12 @@ class Alignment:
     verdict: Literal["aligned", "misaligned", "unsure"]
     explanation: str
     causes: tuple[Cause, ...] = ()  # the likeliest, then any that fit as well
-    unanimous: bool = False  # every pair lines up
+    confirmed: float = 0.0  # of an aligned drive, the share of the pairs that line up
 
 
 def require_aligned(drive: Drive) -> None:
     """Refuse a drive whose scans clearly do not line up. A good one costs only a few pairs of scans."""
-    if check_alignment(drive, _BRIEF_PAIRS).unanimous:
+    if check_alignment(drive, _BRIEF_PAIRS).confirmed >= _BRIEF_SHARE:
         return
     alignment = check_alignment(drive)
     if alignment.verdict == "misaligned":
@@ -53,7 +53,7 @@ def check_alignment(drive: Drive, pair_count: int = _ALL_PAIRS) -> Alignment:
     """Judge the drive's poses on up to `pair_count` pairs of scans. The same drive always gets the same verdict."""
     pairs = sample_pairs(drive, pair_count)
     if len(pairs) < MIN_PAIRS:
-        return _unsure(f"it takes {MIN_PAIRS} pairs of neighbouring scans with structure, and there are {len(pairs)}")
+        return _unsure(f"it takes {MIN_PAIRS} pairs of neighbouring scans with structure, not {len(pairs)}")
     frames = np.array([pair.frames for pair in pairs])
     T_given = relative_poses(drive.T_world_lidar[frames])
     corrected = corrections(drive.T_world_lidar, frames)
@@ -81,7 +81,7 @@ def _without_a_better_convention(given: Motion, unmoved: Motion, suspect: Cause 
     if worse_than_none and unmoved.fits.mean() > _SAME_SCAN:
         return _misaligned((_STILL_SCANS,))
 
-    tally = f"in {given.peaks.sum()} of {len(given.pairs)} pairs they fit better than all {PUSHES} poses tried nearby"
+    tally = f"{given.peaks.sum()} of {len(given.pairs)} pairs fit better as given than at {PUSHES} random poses nearby"
     # Scans that are truly far apart also fit worse than under no motion, but they are no more alike than strangers.
     if given.loses_to_chance() or (worse_than_none and not lines_up and unmoved.beats_strangers()):
         nearest = f" The nearest miss is that {suspect.description}." if suspect else ""
@@ -94,8 +94,10 @@ def _without_a_better_convention(given: Motion, unmoved: Motion, suspect: Cause 
         return _unsure(f"there are signs, but no clear ones, that {suspect.description}")
     if not lines_up:
         return _unsure(f"no other convention is clearly better, yet only {tally}")
+    if unmoved.fits.mean() >= given.fits.mean():
+        return _unsure("no motion at all fits as well, as it does in a tunnel")
     explanation = f"scans line up under the poses: {tally}, and no other convention is better."
-    return Alignment("aligned", explanation, unanimous=bool(given.peaks.all()))
+    return Alignment("aligned", explanation, confirmed=float(given.peaks.mean()))
 
 
 def _best_causes(rivals: dict[Cause, Motion]) -> tuple[Cause, ...]:

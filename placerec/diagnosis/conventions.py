@@ -44,7 +44,7 @@ def corrections(T_world_lidar: np.ndarray, frames: np.ndarray) -> dict[Cause, np
             *_misread_poses(T_paired),
             *_other_axes(T_first_second),
             *_other_units(T_first_second),
-            *_shifted_poses(T_world_lidar, frames),
+            *_other_rows(T_world_lidar, frames),
         ]
     )
 
@@ -94,10 +94,13 @@ def _other_units(T_first_second: np.ndarray) -> Iterator[tuple[Cause, np.ndarray
         yield cause, pose(T_first_second[:, :3, :3], scale * T_first_second[:, :3, 3])
 
 
-def _shifted_poses(T_world_lidar: np.ndarray, frames: np.ndarray) -> Iterator[tuple[Cause, np.ndarray]]:
+def _other_rows(T_world_lidar: np.ndarray, frames: np.ndarray) -> Iterator[tuple[Cause, np.ndarray]]:
     for shift in _SHIFTS:
         shifted = frames + shift
         exists = ((shifted >= 0) & (shifted < len(T_world_lidar))).all(axis=1, keepdims=True)
         description = f"the poses are out of step: scan i fits the pose of about scan i{shift:+d}"
         cause = Cause("shifted", description, "Look for a dropped scan or pose row, or an offset between the clocks.")
         yield cause, relative_poses(T_world_lidar[np.where(exists, shifted, frames)])
+
+    cause = Cause("reversed", "the poses are in reverse order", "Sort the poses as the scans are sorted.")
+    yield cause, relative_poses(T_world_lidar[::-1][frames])

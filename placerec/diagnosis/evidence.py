@@ -10,11 +10,11 @@ from functools import cached_property
 import numpy as np
 from scipy.special import bdtr, stdtr
 
-from placerec.diagnosis.pairs import ScanPair
+from placerec.diagnosis.pairs import MIN_PAIRS, ScanPair
 from placerec.geometry.transforms import pose, rotation_from_rpy
 
 CLEAR, LIKELY = 0.001, 0.02  # one-sided p-values
-MIN_PAIRS, PUSHES = 3, 32
+PUSHES = 32
 _MARGIN = 1.15  # a fit must be this many times another to count as better
 _CHANCE_FIT = 0.03  # added before taking ratios, so that the ratio of two misfits says little
 

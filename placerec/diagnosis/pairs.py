@@ -10,9 +10,11 @@ from placerec.datasets.drive import Drive
 from placerec.diagnosis.conventions import relative_poses
 from placerec.errors import DataError
 
+MIN_PAIRS = 3  # for any verdict
+
 # Lengths are in cells, a sixtieth of the scans' reach (0.4 m or so on a street), so any scene and unit will do.
 _REACH, _BASELINE, _VEHICLE = 60, 12, 6
-_MAX_POINTS, _MIN_POINTS, _PROBES = 20_000, 30, 200
+_MAX_POINTS, _MIN_POINTS, _PROBES, _MAX_FRAMES_APART = 20_000, 30, 200, 1000
 _ALIKE = 0.75  # a fit at which two scans show little change
 
 
@@ -67,29 +69,37 @@ def sample_pairs(drive: Drive, count: int) -> list[ScanPair]:
 def _choose_frames(drive: Drive, cell: float, count: int) -> np.ndarray:
     """P×2 frames about a baseline apart, one pair from each of `count` stretches.
 
-    Many mistakes show only when the sensor rotates, so the stretches take turns to give their sharpest turn, their
-    greatest change of tilt, their sharpest turn again, and their middle.
+    Many mistakes show only when the sensor rotates, so of four stretches two give a sharp turn, one a change of tilt
+    and one its middle. The very sharpest are passed over, since those are where good poses have their glitches.
     """
     travelled, baseline = drive.travelled, _BASELINE * cell
     first = np.arange(len(drive) - 1)
     second = np.searchsorted(travelled, travelled[first] + baseline)
-    if travelled[-1] < 2 * baseline:
-        second = first + 1
     # A wait at a red light, where the poses' jitter adds up, counts once.
     frames = np.column_stack([first, second])[(second < len(drive)) & (np.diff(second, append=-1) != 0)]
+    frames = _without_gaps(drive, frames, baseline)
+    if len(frames) < MIN_PAIRS or np.median(np.diff(frames)) > _MAX_FRAMES_APART:  # the poses hardly move
+        frames = _without_gaps(drive, np.column_stack([first, first + 1]), baseline)
     if not len(frames):
         return frames
 
     T_first_second = relative_poses(drive.T_world_lidar[frames])
-    missing = np.diff(drive.numbers[frames])[:, 0] > 3 * np.median(np.diff(drive.numbers[frames]))
-    across_a_gap = missing & (np.linalg.norm(T_first_second[:, :3, 3], axis=1) > 2 * baseline)
     straightness, levelness = np.trace(T_first_second, axis1=1, axis2=2), T_first_second[:, 2, 2]
-    usable = np.flatnonzero(~across_a_gap)
     chosen = []
-    for number, stretch in enumerate(np.array_split(usable, min(count, len(usable)))):
-        turn, tilt = straightness[stretch].argmin(), levelness[stretch].argmin()
+    for number, stretch in enumerate(np.array_split(np.arange(len(frames)), min(count, len(frames)))):
+        turn, tilt = (np.argsort(calmness[stretch])[len(stretch) // 10] for calmness in (straightness, levelness))
         chosen.append(stretch[(turn, tilt, turn, len(stretch) // 2)[number % 4]])
     return frames[chosen]
+
+
+def _without_gaps(drive: Drive, frames: np.ndarray, baseline: float) -> np.ndarray:
+    """P×2 frames less the pairs that reach far across missing scans, or from one scene to the next."""
+    if not len(frames):
+        return frames
+    apart = np.linalg.norm(np.diff(drive.positions[frames], axis=1)[:, 0], axis=1)
+    frames_apart = np.diff(drive.numbers[frames])[:, 0]
+    usual = (apart <= 3 * np.median(apart)) & (frames_apart <= 3 * frames_apart.min())
+    return frames[usual | (apart < 2 * baseline)]
 
 
 def _misjudged_baseline(pair: ScanPair, drive: Drive) -> bool:

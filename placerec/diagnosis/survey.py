@@ -1,0 +1,105 @@
+"""What one drive holds: its route, and a sample of its scans and images."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from placerec.datasets.drive import Drive
+from placerec.diagnosis.alignment import check_alignment
+from placerec.errors import DataError
+from placerec.retrieval.matching import MatchRule
+from placerec.retrieval.protocol import Protocol
+
+_SAMPLED = 50
+_REVISIT, _REVISIT_AFTER = MatchRule(radius=5.0), 80.0  # metres of travel
+_MIN_JUMP = 20.0  # metres
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """A drive seen from above."""
+
+    name: str
+    world: str
+    axes: str  # the world's two horizontal axes, such as "xy"
+    positions: np.ndarray  # N×2, metres
+    jumps: np.ndarray  # (N-1,) steps that were not driven, such as from one scene to the next
+    revisits: np.ndarray  # (N,) frames at a place seen earlier
+
+
+@dataclass
+class Survey:
+    facts: dict[str, str] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    track: Track | None = None  # None for a drive without frames
+
+
+def survey_drive(drive: Drive) -> Survey:
+    skipped = f"{drive.skipped:,} skipped for lack of a scan or a pose" if drive.skipped else "none skipped"
+    survey = Survey({"Frames": f"{len(drive):,} found, {skipped}", "Poses": drive.pose_origin})
+    if not len(drive):
+        return survey
+    grid = drive.sensor.projection
+    survey.facts["Sensor"] = (
+        f"{drive.sensor.name}; range image {grid.height}×{grid.width}, "
+        f"{grid.fov_down:+g}° to {grid.fov_up:+g}°, {grid.max_range:g} m"
+    )
+    sampled = np.linspace(0, len(drive) - 1, min(_SAMPLED, len(drive))).round().astype(int)
+    _add_route(survey, drive)
+    _add_cameras(survey, drive, _add_scans(survey, drive, sampled))
+
+    alignment = check_alignment(drive)
+    if alignment.verdict == "misaligned":
+        survey.problems.append(alignment.explanation)
+    else:
+        survey.facts["Alignment"] = alignment.explanation
+    return survey
+
+
+def _add_route(survey: Survey, drive: Drive) -> None:
+    steps, pauses = np.diff(drive.travelled), np.diff(drive.times)
+    jumps = (steps > _MIN_JUMP) & (pauses > 5 * np.median(pauses) if len(pauses) else False)
+    gaps = f", not counting gaps in the recording ({jumps.sum():,})" if jumps.any() else ""
+    survey.facts["Length"] = f"{steps[~jumps].sum():,.0f} m{gaps}"
+
+    # Thinning keeps poses that stand still from pairing every frame with every other.
+    revisits = Protocol.loop_closure(
+        "revisits", drive, _REVISIT, exclude_frames=0, exclude_metres=_REVISIT_AFTER, database=drive.spaced(0.1)
+    ).has_match
+    survey.facts["Revisits"] = (
+        f"{revisits.sum():,} of the frames, within {_REVISIT.radius:g} m of a place passed "
+        f"{_REVISIT_AFTER:g} m or more earlier"
+    )
+    axes = "".join("xyz"[axis] for axis in drive.ground_axes)
+    survey.track = Track(drive.name, drive.world, axes, drive.positions[:, drive.ground_axes], jumps, revisits)
+
+
+def _add_scans(survey: Survey, drive: Drive, sampled: np.ndarray) -> list[int]:
+    """Returns the frames that could be read."""
+    sizes, failures = {}, []
+    for frame in sampled.tolist():
+        try:
+            sizes[frame] = len(drive[frame].points)
+        except DataError as error:
+            failures.append(error)
+    empty = [drive.names[frame] for frame, size in sizes.items() if not size]
+    typical = f"; typically {np.median(list(sizes.values())):,.0f} points" if sizes else ""
+    survey.facts["Scans"] = f"{len(sampled)} sampled, {len(failures)} unreadable, {len(empty)} empty{typical}"
+    if failures:
+        survey.problems.append(f"unreadable scans, such as {failures[0]}")
+    if empty:
+        survey.problems.append(f"scans without points: {', '.join(empty[:5])}. Export them again, or remove them.")
+    return list(sizes)
+
+
+def _add_cameras(survey: Survey, drive: Drive, frames: list[int]) -> None:
+    try:
+        views = [camera for frame in frames for camera in drive.source.cameras(int(drive.rows[frame]))]
+        shapes = {name: camera.image().shape for name, camera in {view.name: view for view in views}.items()}
+    except DataError as error:
+        survey.problems.append(f"the cameras cannot be used: {error}")
+        return
+    counts = Counter(view.name for view in views)
+    cameras = [f"{name} ({w}×{h}, for {counts[name]} of {len(frames)})" for name, (h, w, _) in shapes.items()]
+    survey.facts["Cameras"] = ", ".join(cameras) or "none for the sampled scans"
