@@ -84,10 +84,9 @@ def _without_a_better_convention(given: Motion, unmoved: Motion, suspect: Cause 
     tally = f"{given.peaks.sum()} of {len(given.pairs)} pairs fit better as given than at {PUSHES} random poses nearby"
     # Scans that are truly far apart also fit worse than under no motion, but they are no more alike than strangers.
     if given.loses_to_chance() or (worse_than_none and not lines_up and unmoved.beats_strangers()):
-        nearest = f" The nearest miss is that {suspect.description}." if suspect else ""
         return Alignment(
             "misaligned",
-            f"scans do not line up under the poses, and no one convention mends that: only {tally}.{nearest} "
+            f"scans do not line up under the poses, and no one convention mends that: only {tally}. "
             "Check that the poses belong to these scans, in this order, and include the sensor's orientation.",
         )
     if suspect:
