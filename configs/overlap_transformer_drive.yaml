@@ -4,7 +4,8 @@ model:
   init_args:
     image: {max_height: 32, max_width: 120, values: log}
     network: {token_width: 64, feature_width: 128, clusters: 32, batch_norm: true}
-    optimization: {learning_rate: 0.003, weight_decay: 0.05}
+    optimization: {learning_rate: 0.003, weight_decay: 0.1}
+    hard_negatives: 2
 data:
   class_path: datamodules.drive.DriveDataModule
   init_args:

@@ -4,7 +4,6 @@ model:
   init_args:
     image: {values: metres}
     network: {encoder: haomo}
-    optimization: {learning_rate: 1.0e-6}
 data:
   class_path: datamodules.haomo.HaomoDataModule
 trainer:

@@ -4,4 +4,4 @@ data:
     protocol: clav
     test: [1, 2, 4, 8, 9, 10]
     train: [1, 2, 4, 8, 9, 10]
-    validation: [6]
+    validation: [0]

@@ -7,10 +7,13 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
 
-def sinkhorn(scores: Tensor, dustbin: Tensor, iterations: int = 3) -> Tensor:
-    """B×N×K scores to a B×N×(K+1) plan. Each token gives 1, each cluster takes 1, and the dustbin the rest."""
-    batch, tokens, clusters = scores.shape
-    log_plan = torch.cat([scores.float(), dustbin.expand(batch, tokens, 1)], dim=2)
+def sinkhorn(scores: Tensor, iterations: int = 3) -> Tensor:
+    """B×N×K scores to a B×N×(K+1) plan. Each token gives 1, each cluster takes 1, and the dustbin the rest.
+
+    SALAD learns one score for the dustbin. Ours is 0, since the first normalisation cancels any constant.
+    """
+    _, tokens, clusters = scores.shape
+    log_plan = pad(scores.float(), (0, 1))
     log_capacity = pad(log_plan.new_zeros(clusters), (0, 1), value=math.log(tokens - clusters))
     for _ in range(iterations):
         log_plan = (log_plan.log_softmax(dim=1) + log_capacity).log_softmax(dim=2)
@@ -28,10 +31,9 @@ class Salad(nn.Module):
         super().__init__()
         self.features, self.scores = _mlp(width, hidden, features), _mlp(width, hidden, clusters)
         self.context = _mlp(width, hidden, context)
-        self.dustbin = nn.Parameter(torch.tensor(1.0))
 
     def forward(self, tokens: Tensor) -> Tensor:
-        assignment = sinkhorn(self.scores(tokens), self.dustbin)[:, :, :-1]
+        assignment = sinkhorn(self.scores(tokens))[:, :, :-1]
         return _join(self.context(tokens.mean(dim=1)), assignment, self.features(tokens))
 
 

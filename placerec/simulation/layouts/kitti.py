@@ -1,6 +1,7 @@
 """Simulated drives as KITTI odometry sequences."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,7 @@ _CAMERAS = {
 
 
 def write(root: Path, options: Options) -> None:
-    """Three towns: 00 with every kind of revisit to test on, 02 with a loop to validate on, 03 to train on."""
+    """Four towns: 00 with every kind of revisit, 02 with a loop, 03 with half a lap and 04 with one long street."""
     cameras = {number: camera.scaled(options.image_scale) for number, camera in _CAMERAS.items() if options.cameras}
     for number in (0, 2, 3):
         town = options.town(number)
@@ -32,6 +33,9 @@ def write(root: Path, options: Options) -> None:
         half = ring[: len(ring) // 2 + 1]
         legs = {0: tour(town), 2: [Leg(ring, 0), Leg(half, 1)], 3: [Leg(half, 0)]}[number]
         write_trip(root, f"{number:02d}", Trip(town, legs, options.spacing), options.beams(SENSOR), cameras)
+    town = replace(options, blocks=options.blocks + 2).town(4)
+    street = Leg(ring_road(town)[: town.blocks + 1], 0)
+    write_trip(root, "04", Trip(town, [street], options.spacing), options.beams(SENSOR), cameras)
 
 
 def write_sequence(root: Path, sequence: str, town: Town, beams: RangeProjection, spacing: float) -> None:

@@ -1,0 +1,32 @@
+"""C-LaV at the paper's size, from a real KITTI scan to its descriptor, against 50 float32 steps.
+
+python benchmarks/bench_clav.py [KITTI_ROOT]
+"""
+
+import sys
+from pathlib import Path
+
+from timing import median_seconds, print_table
+
+from placerec.datasets import kitti
+from placerec.methods.clav import Clav
+from placerec.nn.clav import HeadSettings
+from placerec.nn.denoising.latent import DenoiserSettings
+
+
+def model(steps, views):
+    clav = Clav(denoiser=DenoiserSettings(steps=steps), head=HeadSettings(views=views))
+    clav.build(kitti.SENSOR)  # an untrained denoiser and head take as long as trained ones
+    return clav
+
+
+if __name__ == "__main__":
+    scan = kitti.read_drive(Path(sys.argv[1] if len(sys.argv) > 1 else "data/kitti"), "00")[0].points
+    paper, one_view, default = model(50, 1), model(DenoiserSettings.steps, 1), model(DenoiserSettings.steps, 4)
+    ways = {
+        "the paper: 50 steps, 1 view, float32": lambda: paper.describe(scan, exact=True),
+        "1 step, 1 view, float32": lambda: one_view.describe(scan, exact=True),
+        "describe: 1 step, 1 view": lambda: one_view.describe(scan),
+        "describe: 1 step, 4 views (the default)": lambda: default.describe(scan),
+    }
+    print_table("Points to descriptor", median_seconds(ways, rounds=1), 1, "scan")

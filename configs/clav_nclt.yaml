@@ -1,0 +1,14 @@
+# C-LaV on NCLT across dates, in simulated weather.
+model:
+  class_path: placerec.methods.clav.Clav
+data:
+  class_path: datamodules.nclt.NcltDataModule
+  init_args:
+    query_stride: 1
+    spacing: 3.0
+    labels: {radius: 10.0, negative_radius: 50.0, min_overlap: null}
+    truth: {radius: 10.0, min_overlap: null, horizontal: true}
+    weather: {rain: heavy, fog: moderate, snow: heavy}
+    sampling: {places: 64, positives: 3}
+trainer:
+  max_epochs: 100

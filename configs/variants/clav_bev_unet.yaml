@@ -1,0 +1,4 @@
+# C-LaV's ablation that denoises the BEV with a U-Net.
+model:
+  init_args:
+    denoiser: {kind: unet}
