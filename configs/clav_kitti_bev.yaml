@@ -11,6 +11,6 @@ model:
 data:
   class_path: datamodules.kitti_bev.KittiBevDataModule
   init_args:
-    sampling: {places: 32, positives: 1, batches_per_epoch: 60}
+    sampling: {places: 32, positives: 1, batches_per_epoch: 100}
 trainer:
   max_epochs: 2

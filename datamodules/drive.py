@@ -29,7 +29,7 @@ class DriveDataModule(PlaceDataModule):
     def __init__(
         self,
         root: Path = Path("data/drive"),
-        labels: MatchRule = MatchRule(radius=4.0, negative_radius=10.0),
+        labels: MatchRule = MatchRule(radius=2.5, negative_radius=6.0),
         truth: MatchRule = MatchRule(radius=5.0),
         poses: Path | None = None,
         extrinsic: str | list[float] | None = None,

@@ -69,7 +69,8 @@ class TrainingBatches(Batches):
         self.frames = [(each, index) for each in conditions for index in range(len(each.clear))]
         if sampling.variants and augmentation.stretch:
             raise ConfigError("A stretch is drawn anew for each batch, so it cannot go with sampling.variants.")
-        self.anchors = np.flatnonzero(np.diff(self.labels.positives.indptr))
+        # With augmentation, another view of a frame stands in where it has no positive.
+        self.anchors = np.flatnonzero((np.diff(labels.positives.indptr) > 0) | bool(augmentation))
         if not any(len(self._negatives_of(anchor)) for anchor in self.anchors.tolist()):
             raise DataError(
                 f"{', '.join(drive.name for drive in drives)}: none of the {len(self.frames)} training frames has "
@@ -121,7 +122,8 @@ class TrainingBatches(Batches):
         count = 1 if self.sampling.one_query else min(self.sampling.places, len(self.anchors))
         shuffled = np.random.default_rng([self.seed, epoch]).permutation(self.anchors)
         anchors = shuffled.take(range(step * count, (step + 1) * count), mode="wrap")
-        frames = [anchors, *(some(self.labels.positives_of(anchor)) for anchor in anchors)]
+        positives = (self.labels.positives_of(anchor) for anchor in anchors)
+        frames = [anchors, *(some(found) if len(found) else [a] for a, found in zip(anchors, positives, strict=True))]
         if self.sampling.one_query:
             frames.append(some(self._negatives_of(anchors[0])))
         return np.concatenate(frames)

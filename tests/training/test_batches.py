@@ -47,6 +47,12 @@ def test_a_frame_without_a_positive_is_never_a_query():
     assert batches([(0, 0), (1, 0), (50, 0)], Sampling()).anchors.tolist() == [0, 1]
 
 
+def test_with_augmentation_a_lone_frame_is_its_own_positive():
+    batch = batches(along((0, 0), (200, 0), step=20), Sampling(places=2), Augmentation(shift=2))[0, 0]
+    assert batch["positive"].nonzero().tolist() == [[0, 2], [1, 3], [2, 0], [3, 1]]
+    assert not torch.equal(batch["inputs"][0], batch["inputs"][2])
+
+
 @pytest.mark.parametrize("positions", [np.zeros((9, 2)), along((0, 0), (200, 0), step=20)])
 def test_data_without_a_triplet_is_refused(positions):
     with pytest.raises(DataError, match="both a positive and a negative"):
