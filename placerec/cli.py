@@ -36,3 +36,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         import_module(f"placerec.commands.{_COMMANDS[command][0]}").main(arguments)
     except PlacerecError as error:
         sys.exit(f"error: {error}")
+    except OSError as error:  # a full disk or a folder that may not be written
+        sys.exit(f"error: {error}. Check the path, its permissions and the free space.")

@@ -108,6 +108,11 @@ class Method(LightningModule, ABC):
             self.build(self.trainer.datamodule.sensor)  # type: ignore[attr-defined]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if not all(parameter.isfinite().all() for parameter in self.parameters()):
+            raise ConfigError(
+                f"Training diverged before step {self.global_step}: the weights are no longer finite, so the earlier "
+                "checkpoints were kept. Lower --model.optimization.learning_rate."
+            )
         checkpoint[HEADER_KEY] = header(self.name, self.stored_settings())
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

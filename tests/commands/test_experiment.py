@@ -127,6 +127,11 @@ def test_workers_after_a_validation_pass_train_the_same_weights(towns, run, star
     )
 
 
+def test_diverged_weights_are_never_saved(towns, refusal):
+    assert "diverged" in refusal("fit", *tiny(towns), "--model.optimization.learning_rate", "1e+30")
+    assert not any(Path().glob("runs/*/checkpoints/*"))
+
+
 def test_training_learns(towns, run):
     untrained = json.loads(run("validate", *tiny(towns), "--untrained"))
     run("fit", *tiny(towns), "--data.sampling.places", 24, "--data.sampling.batches_per_epoch", 120)
