@@ -30,10 +30,13 @@ class RetrievalEvaluation(DescriptorGatherer):
 
     Args:
         recall_at: The N of Recall@N, beside 1 and 5.
+        verify: In `test`, re-rank by geometric verification, in the place of the method's own second stage, and
+            score the poses.
     """
 
-    def __init__(self, recall_at: Sequence[int] = (10, 20)) -> None:
+    def __init__(self, recall_at: Sequence[int] = (10, 20), verify: bool = False) -> None:
         super().__init__()
+        self.verify = verify
         self.recall_at = sorted({1, 5, *recall_at})
         if self.recall_at[0] < 1:
             raise ConfigError(f"recall_at must hold numbers from 1 up, not {self.recall_at[0]}.")
@@ -61,7 +64,11 @@ class RetrievalEvaluation(DescriptorGatherer):
                 )
 
     def reranker(self, method: Method) -> Reranker | None:
-        return method.reranker()
+        if not self.verify:
+            return method.reranker()
+        from placerec.localization.reranker import GeometricReranker
+
+        return GeometricReranker(refine=True)
 
     def _rerank(
         self, trainer: Trainer, reranker: Reranker, protocol: Protocol, candidates: Candidates

@@ -5,12 +5,35 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from placerec.errors import CheckpointError, ConfigError, DataError, PlacerecError
+    from placerec.geometry.registration import register
     from placerec.io.scans import read_scan
+    from placerec.localization.loops import Loop, LoopCloser
+    from placerec.localization.map import Map, Match
     from placerec.methods.loading import load
 
-__all__ = ["CheckpointError", "ConfigError", "DataError", "PlacerecError", "load", "read_scan"]
+__all__ = [
+    "CheckpointError",
+    "ConfigError",
+    "DataError",
+    "Loop",
+    "LoopCloser",
+    "Map",
+    "Match",
+    "PlacerecError",
+    "load",
+    "read_scan",
+    "register",
+]
 
-_HOMES = {"load": "placerec.methods.loading", "read_scan": "placerec.io.scans"}
+_HOMES = {
+    "Loop": "placerec.localization.loops",
+    "LoopCloser": "placerec.localization.loops",
+    "Map": "placerec.localization.map",
+    "Match": "placerec.localization.map",
+    "register": "placerec.geometry.registration",
+    "load": "placerec.methods.loading",
+    "read_scan": "placerec.io.scans",
+}
 
 
 def __getattr__(name: str) -> Any:

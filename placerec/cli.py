@@ -15,6 +15,10 @@ _COMMANDS = {
     "validate": ("experiment", "Score a checkpoint on the validation sets."),
     "test": ("experiment", "Score a checkpoint on the test sets; alone, the newest run's best."),
     "predict": ("experiment", "Save the descriptor of every test frame."),
+    "map": ("map", "Build a map from a drive, or add a drive to one."),
+    "locate": ("locate", "Find scans in a map: a pose, or an unknown place."),
+    "loops": ("loops", "Find a drive's loop closures, and correct its drift with them."),
+    "view": ("view", "Show a map in 3D, or as a picture from above."),
     "check": ("check", "Say what a dataset or drive holds and what is wrong with it."),
     "simulate": ("simulate", "Write a synthetic dataset in a real dataset's layout."),
 }

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from placerec.errors import DataError
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -19,6 +21,16 @@ def replacing(path: Path) -> Iterator[Path]:
         if scratch.is_dir():
             shutil.rmtree(scratch)
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """`replacing` for a file that the user named: it follows a link, and a full or locked disk gives one message."""
+    try:
+        with replacing(path.resolve()) as scratch:
+            yield scratch
+    except OSError as error:
+        raise DataError(f"{path}: not written ({error.strerror}). Free some space, or choose another path.") from error
 
 
 def file_stamp(path: Path) -> str:

@@ -10,11 +10,14 @@ from pathlib import Path
 from placerec import runs
 from placerec.config_files import find_config
 from placerec.errors import ConfigError
+from placerec.methods.loading import NOTHING_TO_TRAIN
 
 log = logging.getLogger("placerec")
 
 # DDP starts the other ranks with the same command line. They inherit rank 0's choices through these.
 RUN_VARIABLE, CHECKPOINT_VARIABLE = "PLACEREC_RUN", "PLACEREC_CHECKPOINT"
+_MAX_NAME = 200  # characters; a folder's name has at most 255
+_TRAINING_FREE = "training_free_module.TrainingFree"
 
 
 @dataclass(frozen=True)
@@ -42,19 +45,32 @@ def resolve(arguments: list[str]) -> Request:
     parser = argparse.ArgumentParser(f"placerec {command}", add_help=False, allow_abbrev=False)
     parser.add_argument("-c", "--config", action="append", default=[], type=find_config)
     parser.add_argument("--ckpt_path", type=Path, default=os.environ.get(CHECKPOINT_VARIABLE))
-    parser.add_argument("--trainer.default_root_dir", dest="runs", type=Path, default=runs.RUNS)
+    parser.add_argument("--trainer.default_root_dir", dest="runs", type=Path)
     parser.add_argument("--untrained", action="store_true")
     options, others = parser.parse_known_args(arguments[1:])
     configs: list[Path] = options.config
     checkpoint: Path | None = options.ckpt_path
     only_prints = any(a == "-h" or a.endswith("help") or a.startswith("--print_config") for a in others)
 
+    contents = _read_configs(configs)
+    trainers = [content.get("trainer") for content in reversed(contents)]
+    in_configs = [trainer.get("default_root_dir") for trainer in trainers if isinstance(trainer, dict)]
+    options.runs = options.runs or Path(next(filter(None, in_configs), runs.RUNS))
     config_run = runs.run_holding(configs[0], options.runs) if configs else None
-    name = runs.config_name_of(config_run) if config_run else configs[0].stem if configs else None
+    stems = [
+        runs.config_name_of(config_run) if config_run and config is configs[0] else config.stem for config in configs
+    ]
+    name = "+".join(stems)
+    # An overlay that leaves the model alone may test a run that was trained without it.
+    model_name = "+".join(stem for stem, content in zip(stems, contents, strict=True) if "model" in content)
     if options.untrained and checkpoint:
         raise ConfigError("--untrained and --ckpt_path contradict each other. Pass one of them.")
-    if command != "fit" and not (checkpoint or options.untrained or only_prints or _names_checkpoint(configs)):
-        run = config_run or runs.newest_run(options.runs, name)
+    is_training_free = any(_TRAINING_FREE in str(content.get("model")) for content in contents)
+    if is_training_free and command == "fit" and not only_prints:
+        raise ConfigError(NOTHING_TO_TRAIN)
+    has_weights = checkpoint or options.untrained or any(content.get("ckpt_path") for content in contents)
+    if command != "fit" and not (has_weights or is_training_free or only_prints):
+        run = config_run or runs.newest_run(options.runs, {name, model_name} - {""})
         checkpoint = runs.best_checkpoint(run)
         log.info(f"Using the best checkpoint of run {run}")
     if not configs and checkpoint and (own_run := runs.run_holding(checkpoint, options.runs)):
@@ -68,7 +84,7 @@ def resolve(arguments: list[str]) -> Request:
         resolved.append(f"--ckpt_path={checkpoint}")
     elif options.untrained:
         resolved.append("--ckpt_path=null")
-    return Request(resolved, options.runs, name or "")
+    return Request(resolved, options.runs, name[:_MAX_NAME])
 
 
 def _spell_out_nulls(arguments: list[str]) -> list[str]:
@@ -77,11 +93,11 @@ def _spell_out_nulls(arguments: list[str]) -> list[str]:
     return re.sub(nested_null, r'\1={"\2": null}', "\0".join(arguments)).split("\0") if arguments else []
 
 
-def _names_checkpoint(configs: list[Path]) -> bool:
+def _read_configs(configs: list[Path]) -> list[dict]:
     import yaml
 
     try:
         contents = [yaml.safe_load(config.read_bytes()) for config in configs]
     except yaml.YAMLError as error:
         raise ConfigError(f"{', '.join(map(str, configs))}: not valid YAML. {error}") from error
-    return any(isinstance(content, dict) and content.get("ckpt_path") for content in contents)
+    return [content if isinstance(content, dict) else {} for content in contents]

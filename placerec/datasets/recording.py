@@ -27,6 +27,7 @@ from placerec.io.tables import read_table
 
 log = logging.getLogger(__name__)
 
+ODOMETRY = "KISS-ICP odometry, which drifts"  # a drive's `pose_origin`
 _POSE_FILES = ("poses.txt", "poses.csv", "poses.tum")
 
 
@@ -157,7 +158,7 @@ def _with_odometry(scans: Scans, deskew: bool) -> RecordedScans:
     if times is None and offsets is not None:
         times = rows * np.ptp(offsets)  # odometry needs one sweep to follow another anyway
     T_world_lidar = estimate_poses(scans, times if deskew and offsets is not None else None, reach)
-    pairs = Pairs(rows, T_world_lidar, times, "KISS-ICP odometry, which drifts")
+    pairs = Pairs(rows, T_world_lidar, times, ODOMETRY)
     return _source(scans, pairs, Trajectory(T_world_lidar, times), deskew)
 
 

@@ -1,5 +1,6 @@
 """A method: a LightningModule that owns its preprocessing."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
@@ -11,11 +12,10 @@ from torch import Tensor, nn
 
 from placerec.datasets.drive import Frame
 from placerec.datasets.sensor import Sensor
-from placerec.errors import CheckpointError, ConfigError, DataError
+from placerec.errors import CheckpointError, ConfigError
 from placerec.geometry.camera import Camera
-from placerec.io.scans import valid_points
 from placerec.methods.checkpoint import HEADER_KEY, Checkpoint, header, parse_checkpoint
-from placerec.methods.preprocessing import Preprocessor
+from placerec.methods.preprocessing import Preprocessor, as_points
 from placerec.nn.runtime import Runner, fast_runner, run_in_torch
 from placerec.retrieval.reranking import Reranker
 
@@ -34,6 +34,7 @@ class Method(LightningModule, ABC):
     def __init__(self) -> None:
         super().__init__()
         self._runner: tuple[object, Runner] | None = None
+        self.seen_frames = np.empty(0, np.int64)  # `Drive.frame_ids` of what has trained or chosen the weights
 
     @abstractmethod
     def build(self, sensor: Sensor) -> None:
@@ -69,7 +70,7 @@ class Method(LightningModule, ABC):
         `points` is N×4, or N×3 without intensity. The first call compiles the network for this machine, in
         bfloat16 where that is faster. `exact` runs it in float32 torch instead, as `test` does.
         """
-        inputs = self.preprocess(Frame(_as_points(points), lambda: cameras))[None]
+        inputs = self.preprocess(Frame(as_points(points), lambda: cameras))[None]
         if exact:
             was_training = self.network.training
             descriptors = run_in_torch(self.network.eval(), inputs)
@@ -101,11 +102,20 @@ class Method(LightningModule, ABC):
                 f"{checkpoint.origin}: its settings and weights do not make a {self.name} model "
                 f"({' '.join(str(error).split())[:200]}). Copy it again, or use another checkpoint."
             ) from error
+        if checkpoint.seen_frames is not None:
+            self.seen_frames = checkpoint.seen_frames.cpu().numpy()
         return self.float()
 
     def setup(self, stage: str) -> None:
         if not hasattr(self, "network"):
             self.build(self.trainer.datamodule.sensor)  # type: ignore[attr-defined]
+
+    def on_train_epoch_start(self) -> None:
+        # Ranks must draw different noise, and a resumed run the same as one that was never stopped.
+        seed = int(os.environ.get("PL_GLOBAL_SEED", torch.initial_seed()))
+        torch.manual_seed(
+            int(np.random.SeedSequence([seed, self.global_rank, self.current_epoch]).generate_state(1)[0])
+        )
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if not all(parameter.isfinite().all() for parameter in self.parameters()):
@@ -114,6 +124,7 @@ class Method(LightningModule, ABC):
                 "checkpoints were kept. Lower --model.optimization.learning_rate."
             )
         checkpoint[HEADER_KEY] = header(self.name, self.stored_settings())
+        checkpoint[HEADER_KEY]["seen_frames"] = torch.from_numpy(self.seen_frames)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.restore(parse_checkpoint(checkpoint, "The checkpoint"))
@@ -131,13 +142,3 @@ class Method(LightningModule, ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_runner": None}
-
-
-def _as_points(array: np.ndarray) -> np.ndarray:
-    points = np.asarray(array, np.float32)
-    if points.ndim != 2 or points.shape[1] not in (3, 4):
-        raise DataError(f"A scan is an N×3 or N×4 array, not one of shape {points.shape}. See placerec.read_scan.")
-    points = valid_points(points if points.shape[1] == 4 else np.pad(points, ((0, 0), (0, 1))))
-    if not len(points):
-        raise DataError("The scan has no valid points, so it shows no place. Skip it.")
-    return points

@@ -7,6 +7,7 @@ import numpy as np
 
 from placerec.datasets.drive import Frame
 from placerec.errors import DataError
+from placerec.io.scans import valid_points
 
 
 class UnusableFrame(DataError):
@@ -29,3 +30,14 @@ class Preprocessor(ABC):
     def blank(self) -> np.ndarray:
         """What fills an unusable frame's slot in a batch."""
         return self(Frame(np.empty((0, 4), np.float32)))
+
+
+def as_points(array: np.ndarray, allow_empty: bool = False) -> np.ndarray:
+    """A caller's N×3 or N×4 array as N×4 float32 valid points."""
+    points = np.asarray(array, np.float32)
+    if points.ndim != 2 or points.shape[1] not in (3, 4):
+        raise DataError(f"A scan is an N×3 or N×4 array, not one of shape {points.shape}. See placerec.read_scan.")
+    points = valid_points(points if points.shape[1] == 4 else np.pad(points, ((0, 0), (0, 1))))
+    if not len(points) and not allow_empty:
+        raise DataError("The scan has no valid points, so it shows no place. Skip it.")
+    return points

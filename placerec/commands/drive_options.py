@@ -1,0 +1,60 @@
+"""What `map`, `loops` and `view` share: choosing a drive, and guarding the files that they write."""
+
+import argparse
+import logging
+import os
+from pathlib import Path
+
+from placerec.datasets.catalog import recognise
+from placerec.datasets.drive import Drive
+from placerec.datasets.recording import add_recording_options, recording_options
+from placerec.errors import ConfigError, DataError, require_positive
+
+log = logging.getLogger("placerec")
+
+
+def add_drive_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", type=Path, metavar="DRIVE", help="a folder of scans, a bag, or a dataset's folder")
+    parser.add_argument("--model", type=Path, metavar="CKPT", help="rank places by a trained LiDAR checkpoint")
+    parser.add_argument("--drive", metavar="NAME", help="which of a dataset's drives")
+    parser.add_argument("--frames", type=_frame_range, metavar="A:B", help="only the scans from A up to before B")
+    parser.add_argument("--spacing", type=float, metavar="METRES", help="keep one scan in this much travel")
+    parser.add_argument("--overwrite", action="store_true", help="replace files that exist")
+    add_recording_options(parser)
+
+
+def read_chosen_drive(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Drive:
+    require_positive(options, "spacing")
+    given = {name: value for name, value in recording_options(options).items() if value != parser.get_default(name)}
+    drives = recognise(options.path, **given).drives
+    name = options.drive or (next(iter(drives)) if len(drives) == 1 else None)
+    if name not in drives:
+        raise ConfigError(f"{options.path}: holds the drives {', '.join(drives)}. Choose one with --drive.")
+    whole = drives[name]()
+    log.info(whole.summary())
+    drive = whole.select(options.frames or slice(None))
+    if not len(drive):
+        raise DataError(f"{options.path}: has {len(whole)} scans, and none is left to use. Check it, and --frames.")
+    return drive.select(drive.spaced(options.spacing)) if options.spacing else drive
+
+
+def require_writable(paths: list[Path], overwrite: bool) -> None:
+    """Before the work starts, so that none is lost."""
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise ConfigError(f"{', '.join(map(str, paths))}: two of these outputs are one file. Choose other names.")
+    for path in paths:
+        if path.exists() and not path.is_file():
+            raise ConfigError(f"{path}: is a folder or a device. Name a file to write.")
+        if path.exists() and not overwrite:
+            raise ConfigError(f"{path}: already exists. Choose another name, or pass --overwrite.")
+        folder = next(parent for parent in path.resolve().parents if parent.exists())
+        if not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise ConfigError(f"{path}: cannot be written, as {folder} is not a writable folder. Choose another.")
+
+
+def _frame_range(text: str) -> slice:
+    try:
+        start, stop = (int(end) if end else None for end in text.split(":"))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a range like 0:440, counted from 0") from None
+    return slice(start, stop)

@@ -1,0 +1,98 @@
+"""Which way is up in a scan, however its sensor is mounted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+
+from placerec.geometry.voxels import voxel_labels
+
+Z = np.array([0.0, 0.0, 1.0])
+SAME_MOUNT = np.cos(np.radians(20))  # `refine_up` bridges smaller differences
+_PATCH_VOXELS = 5, 12  # the larger patches span the gaps between a sparse sensor's rings
+_MIN_POINTS, _MOST_PATCHES, _MOST_SEEDS, _MOST_POINTS = 7, 200, 64, 600
+
+
+@dataclass(frozen=True, eq=False)
+class Patches:
+    """A scan's flat pieces."""
+
+    centres: np.ndarray  # N×3
+    normals: np.ndarray  # N×3, facing the sensor
+
+
+def find_patches(points: np.ndarray, voxel: float) -> Patches:
+    """From N×3 float32 centroids of voxels."""
+    moments = [_moments(points, *voxel_labels(points, voxel * size)) for size in _PATCH_VOXELS]
+    sums = np.concatenate([_some(each[each[:, 3, 3] >= _MIN_POINTS], _MOST_PATCHES) for each in moments])
+    means = sums / sums[:, 3:, 3:]
+    centres = means[:, 3, :3]
+    variances, axes = np.linalg.eigh(means[:, :3, :3] - centres[:, :, None] * centres[:, None])
+    is_flat = (variances[:, 0] < 0.03 * variances[:, 1]) & (variances[:, 1] > 0.25 * voxel**2)
+    centres, normals = centres[is_flat], axes[is_flat, :, 0]
+    return Patches(centres, np.where((normals * centres).sum(axis=1, keepdims=True) > 0, -normals, normals))
+
+
+def guess_up(points: np.ndarray, patches: Patches, voxel: float) -> np.ndarray:
+    """The ground's normal: that of a large plane with nothing behind it, along which the scan is thin.
+
+    Walls and ceilings can look the same, so of two such planes the one that puts z up wins.
+    """
+    if not len(patches.centres):
+        return Z
+    points = _some(points, _MOST_POINTS)
+    normals, centres = _some(patches.normals, _MOST_SEEDS), _some(patches.centres, _MOST_SEEDS)
+    offsets = (normals * centres).sum(axis=1)
+
+    def height_in_tolerances(positions: np.ndarray) -> np.ndarray:
+        return (positions @ normals.T - offsets) / (voxel + 0.05 * np.linalg.norm(positions, axis=1, keepdims=True))
+
+    heights = height_in_tolerances(points)
+    is_parallel = patches.normals @ normals.T > np.cos(np.radians(10))
+    support = (np.abs(heights) < 0.5).mean(axis=0) * (is_parallel.sum(axis=0) >= 3)
+    clear = np.exp(-10 * (heights < -1.5).mean(axis=0))
+    prior = np.select([normals[:, 2] > 0.6, normals[:, 2] < -0.6], [1.0, 0.5], 0.3)
+    scores = support * clear * prior / ((points @ normals.T).std(axis=0) + voxel)
+    return normals[scores.argmax()] if scores.max() > 0.08 / (points[:, 2].std() + voxel) else Z
+
+
+def refine_up(patches: Patches, rough: np.ndarray) -> np.ndarray:
+    """The direction near `rough` that is normal to the floors and lies in the walls."""
+    up, normals = rough, patches.normals
+    for tolerance in np.sin(np.radians([20, 12, 7, 4, 4])):
+        squared_cosines = (normals @ up) ** 2
+        floor, wall = (np.exp(-miss / (2 * tolerance**2)) for miss in (1 - squared_cosines, squared_cosines))
+        # The pull of `rough`, as strong as one patch, decides what the patches leave open.
+        up = np.linalg.eigh((normals.T * (floor - wall)) @ normals + np.outer(rough, rough))[1][:, 2]
+    return up if up @ rough > 0 else -up
+
+
+def usual_direction(directions: np.ndarray) -> np.ndarray:
+    """The mean of the largest cluster of N×3 unit vectors."""
+    agree = directions @ directions.T > SAME_MOUNT
+    total = directions[agree[agree.sum(axis=1).argmax()]].sum(axis=0)
+    return total / np.linalg.norm(total)
+
+
+def level_rotation(up: np.ndarray) -> np.ndarray:
+    """`R_level_lidar`, which turns `up` into z."""
+    x = np.eye(3)[0 if abs(up[0]) < 0.9 else 1]
+    x = x - (x @ up) * up
+    x /= np.linalg.norm(x)
+    return np.array([x, np.cross(up, x), up])
+
+
+def _some(rows: np.ndarray, most: int) -> np.ndarray:
+    return rows[:: len(rows) // most + 1]
+
+
+@njit(cache=True, nogil=True)
+def _moments(points: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    """For each label, the 4×4 sum of its homogeneous points' outer products."""
+    sums = np.zeros((count, 4, 4))
+    for index in range(len(points)):
+        point = points[index, 0], points[index, 1], points[index, 2], np.float32(1)
+        for row in range(4):
+            for column in range(4):
+                sums[labels[index], row, column] += np.float64(point[row]) * point[column]
+    return sums

@@ -1,0 +1,1 @@
+"""Maps, locating a scan in one, and closing loops."""

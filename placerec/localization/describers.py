@@ -1,0 +1,66 @@
+"""What ranks a map's places for a scan: the training-free signature, or a trained model's descriptor."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from placerec.errors import CheckpointError
+from placerec.geometry.footprint import HARMONICS, RINGS, similarities
+from placerec.geometry.registration import Surface
+from placerec.localization.map_file import ModelReference
+from placerec.methods.loading import load
+
+if TYPE_CHECKING:
+    from placerec.methods.base import Method
+
+
+class SignatureDescriber:
+    reference = None
+
+    def describe(self, points: np.ndarray, surface: Surface) -> np.ndarray:
+        return surface.footprint.signature.ravel().view(np.float32)
+
+    def similarities(self, descriptors: np.ndarray, descriptor: np.ndarray) -> np.ndarray:
+        signatures = descriptors.view(np.complex64).reshape(-1, HARMONICS, RINGS)
+        return similarities(signatures, descriptor.view(np.complex64).reshape(HARMONICS, RINGS))
+
+
+@dataclass(frozen=True, eq=False)
+class ModelDescriber:
+    model: "Method"
+    reference: ModelReference
+
+    @classmethod
+    def of(cls, checkpoint: Path) -> "ModelDescriber":
+        model = load(checkpoint)
+        with checkpoint.open("rb") as file:
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+        return cls(model, ModelReference(model.name, str(checkpoint.resolve()), sha256))
+
+    def describe(self, points: np.ndarray, surface: Surface) -> np.ndarray:
+        return self.model.describe(points)
+
+    def similarities(self, descriptors: np.ndarray, descriptor: np.ndarray) -> np.ndarray:
+        return descriptors @ descriptor
+
+
+Describer = SignatureDescriber | ModelDescriber
+
+
+def describer_for(map_path: Path, needed: ModelReference | None, given: Path | None) -> Describer:
+    """What made a map. Its checkpoint is the one given, else where it was then, else beside the map."""
+    if needed is None:
+        if given:
+            raise CheckpointError(f"{map_path}: was made by the training-free method. Leave out --model.")
+        return SignatureDescriber()
+    need = f"{map_path}: needs the {needed.method} checkpoint {needed.path} (SHA-256 {needed.sha256[:12]})"
+    paths = [given] if given else [Path(needed.path), map_path.with_name(Path(needed.path).name)]
+    present = [path for path in paths if path.is_file()]
+    for path in present:
+        if (describer := ModelDescriber.of(path)).reference.sha256 == needed.sha256:
+            return describer
+    fault = f"{present[0]} is another" if present else f"{paths[0]} does not exist"
+    raise CheckpointError(f"{need}, but {fault}. Pass the right one with --model, or rebuild the map.")

@@ -1,0 +1,106 @@
+"""Whole drives: mapping one, closing its loops, and adding one to a map."""
+
+import logging
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+from tqdm import tqdm
+
+from placerec.datasets.drive import Drive, Frame
+from placerec.datasets.recording import ODOMETRY
+from placerec.errors import DataError
+from placerec.geometry.transforms import pose
+from placerec.localization.loops import LoopCloser
+from placerec.localization.map import Map
+
+log = logging.getLogger(__name__)
+
+_SAMPLES = 12
+_LEVER = 10.0  # metres at which a turn's error is measured
+_FIT_METRES, _FIT_SHARE = 3.0, 0.1  # how far two matches may disagree, plus a share of the travel between them
+_MOST_HYPOTHESES = 100
+
+
+def map_drive(map: Map, drive: Drive) -> None:
+    """Fill an empty map. Poses from our own odometry are corrected by the drive's loops; others stay as they are."""
+    if drive.pose_origin == ODOMETRY:
+        closer = find_loops(LoopCloser(map), drive)
+        map.places.T_map_lidar[:] = closer.optimised_poses()
+        log.info(f"Corrected the odometry's drift with {len(closer.loops)} loops.")
+        return
+    map.start_drive(drive.name, _samples(drive))
+    for _, frame in _frames(drive, "Mapping"):
+        map.add(frame.points, frame.T_world_lidar, frame.name)
+
+
+def find_loops(closer: LoopCloser, drive: Drive) -> LoopCloser:
+    closer.map.start_drive(drive.name, _samples(drive))
+    for _, frame in _frames(drive, "Closing loops"):
+        closer.add(frame.points, frame.T_world_lidar, frame.name)
+    return closer
+
+
+def append_drive(map: Map, drive: Drive) -> None:
+    """Bring a drive into the map's frame by its matches, and add its scans as `<drive>/<scan>`.
+
+    Poses that the user gave move as one rigid body. Those from our own odometry are bent through the matches.
+    """
+    origin = map.places.origin
+    if taken := set(map.places.names) & {f"{drive.name}/{name}" for name in drive.names}:
+        raise DataError(f"{origin}: already has the place {min(taken)}. If this is another drive, give it a --name.")
+    matches = {index: map.locate(frame.points) for index, frame in _frames(drive, "Matching")}
+    fixes = {index: match.pose for index, match in matches.items() if match.pose is not None}
+    if not fixes:
+        raise DataError(
+            f"{origin}: left as it was, because no scan of {drive.name} was found in it, so nothing aligns the two. "
+            "Append a drive that overlaps the map, or give this one a map of its own."
+        )
+    rows = np.array(list(fixes))
+    T_map_world, fits = _consensus(drive.T_world_lidar[rows], np.array(list(fixes.values())), drive.travelled[rows])
+    if fits.mean() <= 0.5:
+        raise DataError(
+            f"{origin}: left as it was, because the {len(rows)} matches of {drive.name} disagree about where it lies. "
+            "Check its poses with `check`, or correct their drift with `loops --poses-out`."
+        )
+    T_map_lidar, fixes = T_map_world @ drive.T_world_lidar, {int(row): fixes[row] for row in rows[fits]}
+    if drive.pose_origin == ODOMETRY:
+        from placerec.localization.pose_graph import pull_to_fixes
+
+        T_map_lidar = pull_to_fixes(T_map_lidar, fixes)
+    misses = [np.linalg.norm((T_map_lidar[row] - T)[:3, 3]) for row, T in fixes.items()]
+    log.info(f"Aligned {drive.name} by {len(fixes)} matches, to {np.median(misses):.2f} m (worst {max(misses):.2f} m).")
+    map.start_drive(drive.name, _samples(drive))
+    for index in tqdm(matches, "Mapping", unit="scan", leave=False, disable=None):
+        map.add(drive[index].points, T_map_lidar[index], f"{drive.name}/{drive.names[index]}")
+
+
+def _consensus(
+    T_world_scan: np.ndarray, T_map_scan: np.ndarray, travelled: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`T_map_world` fitted to the largest group of N matches that agree, and a mask of that group."""
+    tips = np.vstack([_LEVER * np.eye(3, 4), np.ones(4)])  # the ends of a frame's axes, and its origin
+
+    def agreeing_with(match: int) -> np.ndarray:
+        moved = T_map_scan[match] @ np.linalg.inv(T_world_scan[match]) @ T_world_scan
+        misses = np.linalg.norm((moved - T_map_scan) @ tips, axis=1).max(axis=1)
+        return misses <= _FIT_METRES + _FIT_SHARE * np.abs(travelled - travelled[match])
+
+    fits = max(map(agreeing_with, range(0, len(travelled), len(travelled) // _MOST_HYPOTHESES + 1)), key=np.sum)
+    in_map, in_world = ((T[fits, :3] @ tips).mT.reshape(-1, 3) for T in (T_map_scan, T_world_scan))
+    map_centre, world_centre = in_map.mean(axis=0), in_world.mean(axis=0)
+    R = Rotation.align_vectors(in_map - map_centre, in_world - world_centre)[0].as_matrix()
+    return pose(R, map_centre - R @ world_centre), fits
+
+
+def _samples(drive: Drive) -> list[np.ndarray]:
+    scans = (drive[index].points for index in range(0, len(drive), len(drive) // _SAMPLES + 1))
+    return [points for points in scans if len(points)]
+
+
+def _frames(drive: Drive, task: str) -> Iterator[tuple[int, Frame]]:
+    for index in tqdm(range(len(drive)), task, unit="scan", leave=False, disable=None):
+        if len((frame := drive[index]).points):
+            yield index, frame
+        else:
+            log.warning(f"{drive.name}: scan {frame.name} has no valid points, and is left out.")

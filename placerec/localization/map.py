@@ -1,0 +1,148 @@
+"""A map of places, and finding a scan in it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from placerec.errors import ConfigError, DataError
+from placerec.geometry.levelling import Z, usual_direction
+from placerec.geometry.registration import Surface
+from placerec.geometry.scene import OUTDOOR_VOXEL, ThinnedScan, choose_voxel
+from placerec.geometry.voxels import lengths
+from placerec.localization.describers import Describer, ModelDescriber, SignatureDescriber, describer_for
+from placerec.localization.map_file import MapContents, read_map, write_map
+from placerec.localization.places import Places
+from placerec.localization.search import Outcome, Search
+from placerec.methods.preprocessing import as_points
+
+FilePath = str | os.PathLike[str]
+
+_REACH_VOXELS = 50  # how far from a place a scan can be found
+_MOUNT_SAMPLES = 25
+_MOST_SWAY = np.cos(np.radians(40))
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """Where a scan was taken, or that the map does not know."""
+
+    place: str | None  # the place nearest to the pose
+    pose: np.ndarray | None  # T_map_scan
+    confidence: float  # 0-1; a scan is found from 0.5 up
+    candidates: list[str]  # best first, even if the scan is not found
+
+    @property
+    def found(self) -> bool:
+        return self.pose is not None
+
+
+class Map:
+    """Places, each with a pose, a descriptor and enough geometry to verify a match. Use it from one thread.
+
+    Args:
+        model: A trained checkpoint to rank places with. None: the training-free method.
+    """
+
+    def __init__(self, model: FilePath | None = None) -> None:
+        self._describer: Describer = SignatureDescriber() if model is None else ModelDescriber.of(Path(model))
+        self._contents = MapContents(Places(OUTDOOR_VOXEL), self._describer.reference)
+        self._guessed_ups: list[np.ndarray] | None = None  # of the drive that is being added
+
+    @classmethod
+    def open(cls, path: FilePath, model: FilePath | None = None) -> Self:
+        """`model` says where the map's checkpoint is, if it has one and it has moved."""
+        opened = cls()
+        opened._contents = read_map(Path(path))
+        opened._describer = describer_for(Path(path), opened._contents.model, None if model is None else Path(model))
+        opened._contents.model = opened._describer.reference
+        return opened
+
+    def save(self, path: FilePath) -> None:
+        if not len(self):
+            raise DataError(f"{path}: not written, because the map has no places. Add scans first.")
+        write_map(Path(path), self._contents)
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    @property
+    def places(self) -> Places:
+        return self._contents.places
+
+    def start_drive(self, name: str, samples: Sequence[np.ndarray]) -> None:
+        """Begin a recording. A few of its scans show how the sensor is mounted and, for the first, the map's scale."""
+        scans = [as_points(scan) for scan in samples]
+        if not len(self):
+            self._contents = MapContents(Places(choose_voxel(scans)), self._contents.model)
+        self._guessed_ups = [ThinnedScan.of(scan, self.places.voxel).guessed_up for scan in scans]
+        self._contents.drives.append(name)
+        self._contents.mounts.append(usual_direction(np.array(self._guessed_ups)) if scans else Z)
+
+    def add(self, points: np.ndarray, T_map_lidar: np.ndarray, name: str | None = None) -> None:
+        """Make a place of an N×4 or N×3 scan. Without a name it is numbered."""
+        self._add(points, T_map_lidar, name)
+
+    def locate(self, points: np.ndarray, near: tuple[float, float, float] | None = None) -> Match:
+        """Find an N×4 or N×3 scan, anywhere or within `near` = (x, y, radius) in metres."""
+        points, places = as_points(points, allow_empty=True), self.places
+        reach, rows = _REACH_VOXELS * places.voxel, np.arange(len(self))
+        if near is not None and len(self):
+            rows = rows[self._is_near(places.positions, near, reach)]
+        if not len(rows):
+            return Match(None, None, 0.0, [])
+
+        scan, outcomes = ThinnedScan.of(points, places.voxel), []
+        for up in scan.rough_ups(self._contents.mounts):
+            surface = Surface(scan.levelled(up))
+            outcomes.append(self._search(surface, self._describe(points, surface), rows, reach))
+            if outcomes[-1].T_best_scan is not None:
+                break
+        outcome = max(outcomes, key=lambda each: each.confidence)
+        names = [places.names[row] for row in outcome.candidates]
+        if outcome.T_best_scan is None:
+            return Match(None, None, outcome.confidence, names)
+        T_map_scan = places.T_map_lidar[outcome.candidates[0]] @ outcome.T_best_scan
+        if near is not None and not self._is_near(T_map_scan[None, :3, 3], near, 0.0)[0]:
+            return Match(None, None, 0.0, names)
+        place = places.names[places.nearest(T_map_scan[:3, 3], rows)]
+        return Match(place, T_map_scan, outcome.confidence, list(dict.fromkeys([place, *names])))
+
+    def _add(self, points: np.ndarray, T_map_lidar: np.ndarray, name: str | None) -> Surface:
+        points, T_map_lidar = as_points(points), _as_pose(T_map_lidar)
+        if self._guessed_ups is None:
+            self.start_drive(str(len(self._contents.drives)), [points])
+        scan, mounts = ThinnedScan.of(points, self.places.voxel), self._contents.mounts
+        if self._guessed_ups is not None and len(self._guessed_ups) < _MOUNT_SAMPLES:
+            self._guessed_ups.append(scan.guessed_up)
+            mounts[-1] = usual_direction(np.array(self._guessed_ups))
+        surface = Surface(scan.levelled(scan.guessed_up if scan.guessed_up @ mounts[-1] > _MOST_SWAY else mounts[-1]))
+        name = str(len(self) if name is None else name)
+        self.places.add(name, T_map_lidar, len(mounts) - 1, surface.scene, self._describe(points, surface))
+        return surface
+
+    def _describe(self, points: np.ndarray, surface: Surface) -> np.ndarray:
+        if not len(points):
+            return np.zeros(self.places.descriptors.shape[1], np.float32)
+        return self._describer.describe(points, surface)
+
+    def _search(self, surface: Surface, descriptor: np.ndarray, rows: np.ndarray, reach: float) -> Outcome:
+        span = self.places.descriptors[rows[0] : rows[-1] + 1]
+        similarities = self._describer.similarities(span, descriptor)[rows - rows[0]]
+        return Search(self.places, surface, rows, reach).run(similarities)
+
+    def _is_near(self, positions: np.ndarray, near: tuple[float, float, float], margin: float) -> np.ndarray:
+        *centre, radius = near
+        if not np.isfinite(centre).all() or not radius > 0:
+            raise ConfigError(f"--near needs a finite x and y and a radius above 0, not {tuple(near)}.")
+        return lengths(positions[:, self.places.ground_axes] - centre) <= radius + margin
+
+
+def _as_pose(matrix: np.ndarray) -> np.ndarray:
+    T = np.asarray(matrix, np.float64)
+    if T.shape != (4, 4) or not np.isfinite(T).all() or np.abs(T[:3, :3] @ T[:3, :3].T - np.eye(3)).max() > 0.02:
+        raise DataError("A pose is a finite 4×4 matrix of a rotation and a translation. Check the one passed.")
+    return T

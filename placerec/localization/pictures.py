@@ -1,0 +1,88 @@
+"""Maps and loops, seen from above or in 3D."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from placerec.geometry.scene import Scene
+from placerec.localization.loops import Loop
+from placerec.localization.places import Places
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_PLACES = 500
+_CLOSE_UP_VOXELS = 125
+_GREY, _BLUE, _RED = (0.45, 0.45, 0.45), (0.0, 0.45, 0.7), (0.84, 0.2, 0.0)
+
+Located = Sequence[tuple[str, Scene, np.ndarray]]  # each scan's name, its scene and T_map_scan
+
+
+def draw_loops(places: Places, loops: Sequence[Loop], optimised: np.ndarray | None, path: Path) -> None:
+    """The trajectory with a line for each loop, and beside it the corrected one, if given."""
+    panels = {f"As given, with {len(loops)} loops": places.positions}
+    if optimised is not None:
+        panels["After optimisation"] = optimised[:, :3, 3]
+    figure, all_axes = _figure(places, list(panels))
+    ends = np.array([(loop.match, loop.query) for loop in loops], int).reshape(-1, 2)
+    for axes, positions in zip(all_axes, panels.values(), strict=True):
+        x, y = positions[:, places.ground_axes].T
+        axes.plot(x[ends.T], y[ends.T], ".-", color=_RED, linewidth=0.6, markersize=3)
+        axes.plot(x, y, color=_BLUE, linewidth=1)
+        axes.annotate("start", (x[0], y[0]))
+    figure.savefig(path, format="png")
+
+
+def draw_map(places: Places, located: Located, path: Path) -> None:
+    """The whole map, and a close-up of the first located scan."""
+    titles = [f"{len(places)} places", *(name for name, _, _ in located[:1])]
+    figure, all_axes = _figure(places, titles)
+    ground, cloud = places.ground_axes, _map_points(places, located, with_flat=False)
+    for axes in all_axes:
+        axes.plot(*cloud[:, ground].T, ".", color=_GREY, markersize=1, markeredgewidth=0, alpha=0.5)
+        axes.plot(*places.positions[:, ground].T, ".", color=_BLUE, markersize=3)
+        for _, scene, T_map_scan in located:
+            points = _in_map(scene, T_map_scan, with_flat=False)
+            axes.plot(*points[:, ground].T, ".", color=_RED, markersize=2, markeredgewidth=0)
+            axes.plot(*T_map_scan[ground, 3], "*", color=_RED, markersize=14, markeredgecolor="black")
+    if located:
+        (x, y), half = located[0][2][ground, 3], _CLOSE_UP_VOXELS * places.voxel
+        all_axes[1].set(adjustable="box", xlim=(x - half, x + half), ylim=(y - half, y + half))
+    figure.savefig(path, format="png")
+
+
+def open3d_geometries(places: Places, located: Located) -> list:
+    """The map's points, its places and each located scan. They are centred, as OpenGL draws in float32."""
+    import open3d
+
+    layers = [(_map_points(places, located, with_flat=True), _GREY), (places.positions, _BLUE)]
+    layers += [(_in_map(scene, T_map_scan, with_flat=True), _RED) for _, scene, T_map_scan in located]
+    centre = places.positions.mean(axis=0)
+    clouds = [open3d.geometry.PointCloud(open3d.utility.Vector3dVector(points - centre)) for points, _ in layers]
+    return [cloud.paint_uniform_color(colour) for cloud, (_, colour) in zip(clouds, layers, strict=True)]
+
+
+def _map_points(places: Places, located: Located, with_flat: bool) -> np.ndarray:
+    every = np.arange(len(places))
+    rows = {*every[:: len(places) // _MOST_PLACES + 1], *(places.nearest(T[:3, 3], every) for _, _, T in located)}
+    return np.concatenate([_in_map(places.scene(row), places.T_map_lidar[row], with_flat) for row in rows])
+
+
+def _in_map(scene: Scene, T_map_lidar: np.ndarray, with_flat: bool) -> np.ndarray:
+    T_map_level = T_map_lidar @ scene.T_level_lidar.T
+    return (scene.points if with_flat else scene.upright) @ T_map_level[:3, :3].T + T_map_level[:3, 3]
+
+
+def _figure(places: Places, titles: list[str]) -> tuple["Figure", list["Axes"]]:
+    from matplotlib.figure import Figure
+
+    figure = Figure((8 * len(titles), 7), dpi=120, layout="constrained")
+    x_label, y_label = (f"{'xyz'[axis]} (m)" for axis in places.ground_axes)
+    all_axes = list(figure.subplots(1, len(titles), squeeze=False)[0])
+    for axes, title in zip(all_axes, titles, strict=True):
+        axes.set(xlabel=x_label, ylabel=y_label, aspect="equal", adjustable="datalim")
+        axes.set_title(title, parse_math=False)
+    return figure, all_axes

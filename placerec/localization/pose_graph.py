@@ -1,0 +1,88 @@
+"""Robust pose-graph optimisation with GTSAM, and the graph in g2o's format."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import gtsam
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from placerec.localization.loops import Loop
+
+# One sigma in radians and metres, in GTSAM's order. Odometry's are for a metre of travel, and grow with its root.
+_ODOMETRY_SIGMAS = np.repeat([0.003, 0.05], 3)
+_MATCH_SIGMAS = np.repeat([0.01, 0.1], 3)
+_SHORTEST_STEP = 0.05
+_KERNEL_WIDTHS = 300.0, 30.0, 3.0  # in sigmas. A narrow kernel at once would take every loop of a long drift for false.
+_PLAUSIBLE_METRES, _PLAUSIBLE_SHARE = 2.0, 0.1
+
+
+def close_loops(T_odometry_lidar: np.ndarray, loops: Sequence[Loop]) -> np.ndarray:
+    """N×4×4 poses in the frame of the first."""
+    loops = _corroborated(T_odometry_lidar, loops)
+    return _optimise(T_odometry_lidar, loops, {}) if loops else T_odometry_lidar.copy()
+
+
+def pull_to_fixes(T_map_lidar: np.ndarray, fixes: Mapping[int, np.ndarray]) -> np.ndarray:
+    """A roughly placed N×4×4 trajectory, bent through the poses at which some of its scans were located."""
+    return _optimise(T_map_lidar, [], fixes)
+
+
+def pose_numbers(T: np.ndarray) -> list[float]:
+    """x y z qx qy qz qw."""
+    return [*T[:3, 3].tolist(), *Rotation.from_matrix(T[:3, :3]).as_quat(canonical=True).tolist()]
+
+
+def g2o_lines(T_odometry_lidar: np.ndarray, loops: Sequence[Loop]) -> Iterator[str]:
+    """The poses as vertices, numbered from 0, then the edges of odometry and of the loops."""
+    for index, T in enumerate(T_odometry_lidar):
+        yield " ".join(map(str, ["VERTEX_SE3:QUAT", index, *pose_numbers(T)])) + "\n"
+    closures = [(loop.match, loop.query, loop.T_match_query, _MATCH_SIGMAS) for loop in loops]
+    for first, second, T, sigmas in [*_steps(T_odometry_lidar), *closures]:
+        # g2o puts translation first, and measures rotation by a quaternion's vector: half the angle.
+        information = np.diag(np.r_[sigmas[3:], sigmas[:3] / 2] ** -2.0)[np.triu_indices(6)]
+        numbers = [first, second, *pose_numbers(T), *(f"{value:.6g}" for value in information)]
+        yield " ".join(map(str, ["EDGE_SE3:QUAT", *numbers])) + "\n"
+
+
+def _steps(T_world_lidar: np.ndarray) -> Iterator[tuple[int, int, np.ndarray, np.ndarray]]:
+    for index, T in enumerate(np.linalg.inv(T_world_lidar[:-1]) @ T_world_lidar[1:]):
+        yield index, index + 1, T, _ODOMETRY_SIGMAS * np.sqrt(max(np.linalg.norm(T[:3, 3]), _SHORTEST_STEP))
+
+
+def _corroborated(T_world_lidar: np.ndarray, loops: Sequence[Loop]) -> list[Loop]:
+    """The loops that ask for an ordinary drift, or for the same as another. No kernel can reject a lone loop."""
+    positions = T_world_lidar[:, :3, 3]
+    travelled = np.cumsum(np.linalg.norm(np.diff(positions, axis=0, prepend=positions[:1]), axis=1))
+    ends = travelled[np.array([(loop.match, loop.query) for loop in loops], int).reshape(-1, 2)]
+    shifts = np.array([loop.shift(T_world_lidar) for loop in loops])
+
+    def is_sound(index: int) -> bool:
+        apart = np.abs(ends - ends[index]).sum(axis=1)
+        agree = np.linalg.norm(shifts - shifts[index], axis=1) <= _PLAUSIBLE_METRES + _PLAUSIBLE_SHARE * apart
+        around = np.ptp(ends[index])
+        is_ordinary = np.linalg.norm(shifts[index]) <= _PLAUSIBLE_METRES + _PLAUSIBLE_SHARE * around
+        return bool(is_ordinary or np.count_nonzero(agree & (apart < around)) > 1)
+
+    return [loop for index, loop in enumerate(loops) if is_sound(index)]
+
+
+def _optimise(T_world_lidar: np.ndarray, loops: Sequence[Loop], fixes: Mapping[int, np.ndarray]) -> np.ndarray:
+    origin = np.zeros((4, 4))
+    origin[:3, 3] = T_world_lidar[0, :3, 3]  # UTM coordinates would cost the solver its precision
+    start, noise = T_world_lidar - origin, gtsam.noiseModel
+    values, odometry = gtsam.Values(), gtsam.NonlinearFactorGraph()
+    for index, T in enumerate(start):
+        values.insert(index, gtsam.Pose3(T))
+    for first, second, T, sigmas in _steps(start):
+        odometry.add(gtsam.BetweenFactorPose3(first, second, gtsam.Pose3(T), noise.Diagonal.Sigmas(sigmas)))
+    if not fixes:
+        odometry.add(gtsam.NonlinearEqualityPose3(0, gtsam.Pose3(start[0])))
+    for width in _KERNEL_WIDTHS:
+        graph = gtsam.NonlinearFactorGraph(odometry)
+        robust = noise.Robust.Create(noise.mEstimator.Cauchy.Create(width), noise.Diagonal.Sigmas(_MATCH_SIGMAS))
+        for loop in loops:
+            graph.add(gtsam.BetweenFactorPose3(loop.match, loop.query, gtsam.Pose3(loop.T_match_query), robust))
+        for index, T in fixes.items():
+            graph.add(gtsam.PriorFactorPose3(index, gtsam.Pose3(T - origin), robust))
+        values = gtsam.LevenbergMarquardtOptimizer(graph, values).optimize()
+    return np.array([values.atPose3(index).matrix() for index in range(len(start))]) + origin

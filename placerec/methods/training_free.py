@@ -1,0 +1,41 @@
+"""The training-free method's descriptor. It needs neither torch nor Lightning."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from placerec.datasets.drive import Frame
+from placerec.errors import require_positive
+from placerec.geometry.camera import Camera
+from placerec.geometry.footprint import Footprint
+from placerec.geometry.scene import OUTDOOR_VOXEL
+from placerec.localization.reranker import footprint_of, view_of
+from placerec.methods.preprocessing import Preprocessor, UnusableFrame, as_points
+
+
+@dataclass(frozen=True)
+class FourierDescriptor(Preprocessor):
+    """The part of a footprint's spectrum that neither a shift nor a turn changes."""
+
+    voxel: float = OUTDOOR_VOXEL
+
+    name = "training_free"
+    accepts_bev = True
+    cacheable = False  # computing it costs about as much as reading it back
+
+    def __post_init__(self) -> None:
+        require_positive(self, "voxel")
+
+    def __call__(self, frame: Frame) -> np.ndarray:
+        footprint = footprint_of(view_of(frame, self.voxel))
+        if not len(footprint.points):
+            raise UnusableFrame("shows nothing but flat ground")
+        return footprint.descriptor
+
+    def blank(self) -> np.ndarray:
+        return Footprint(np.empty((0, 3), np.float32), self.voxel).descriptor
+
+    def describe(self, points: np.ndarray, cameras: Sequence[Camera] = (), *, exact: bool = False) -> np.ndarray:
+        """One N×4 or N×3 scan's descriptor: 1-D float32 of unit length, or zero if nothing stands in the scan."""
+        return footprint_of(view_of(Frame(as_points(points)), self.voxel)).descriptor
