@@ -1,4 +1,4 @@
-# C-LaV as published: test on the first fifth of six sequences in simulated weather, and train on the rest.
+# C-LaV at the paper's size: test on the first fifth of six sequences in simulated weather, and train on the rest.
 model:
   class_path: placerec.methods.clav.Clav
 data:

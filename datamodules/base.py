@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, cast
 
+import numpy as np
 import torch
 from lightning import LightningDataModule, Trainer
 from lightning.pytorch.utilities import suggested_max_num_workers
@@ -19,7 +20,7 @@ from datamodules.weather import Weather
 from placerec.datasets.drive import Drive
 from placerec.datasets.sensor import Sensor
 from placerec.diagnosis.alignment import require_aligned
-from placerec.errors import DataError, PlacerecError, require_positive
+from placerec.errors import ConfigError, DataError, PlacerecError, require_positive
 from placerec.geometry.augmentation import Augmentation
 from placerec.methods.base import Method
 from placerec.retrieval.matching import MatchRule, TrainingLabels
@@ -46,6 +47,7 @@ class PlaceDataModule(LightningDataModule, ABC):
         augmentation: Random changes to training scans.
         weather: Rain, fog and snow, for training and evaluation. Databases stay clear.
         check_poses: Before training, make sure that neighbouring scans line up under their poses.
+        allow_seen_queries: Test even on queries that the checkpoint was trained or validated on.
         batch_size: Frames a batch in validation, test and prediction.
         num_workers: Loader processes on each device. Null: none on a CPU, which training fills; else up to 8.
     """
@@ -60,6 +62,7 @@ class PlaceDataModule(LightningDataModule, ABC):
         augmentation: Augmentation = Augmentation(),
         weather: Weather = Weather(),
         check_poses: bool = True,
+        allow_seen_queries: bool = False,
         batch_size: int = 16,
         num_workers: int | None = None,
     ) -> None:
@@ -68,7 +71,9 @@ class PlaceDataModule(LightningDataModule, ABC):
         self.spacing, self.sampling, self.augmentation = spacing, sampling, augmentation
         self.weather, self.batch_size, self.num_workers = weather, batch_size, num_workers
         require_positive(self, "spacing", "batch_size")
-        self.check_poses, self.lacks_test_data = check_poses, False
+        if (num_workers or 0) < 0:
+            raise ConfigError(f"num_workers must be 0 or more, not {num_workers}.")
+        self.check_poses, self.allow_seen_queries, self.lacks_test_data = check_poses, allow_seen_queries, False
         # Set by `setup`: the protocols that this stage scores, and the frames that it describes.
         self.protocols: list[Protocol] = []
         self.described = FrameTable([])
@@ -146,10 +151,20 @@ class PlaceDataModule(LightningDataModule, ABC):
                 f"Evaluation set {protocol.name}: {len(protocol.database)} database frames, {len(protocol.queries)} "
                 f"queries, {protocol.has_match.sum()} with a true match{' (partial)' if protocol.partial else ''}"
             )
+        if stage == "test" and self.trainer and not self.allow_seen_queries:
+            self._refuse_seen_queries()
         if stage == "fit":
             for drive in self._split[0] if self.check_poses else []:
                 require_aligned(drive)
             self._labels = TrainingLabels(self._split[0], self.labels)
+
+    def _refuse_seen_queries(self) -> None:
+        for protocol in self._test_protocols:
+            if seen := np.isin(protocol.queries.frame_ids, self._method.seen_frames).sum():
+                raise DataError(
+                    f"{protocol.queries.name}: {seen} test queries trained or validated this checkpoint, so its "
+                    "figures would be too good. Train with the same split, or pass --data.allow_seen_queries true."
+                )
 
     def _in_each_weather(self, protocol: Protocol, stage: str) -> list[Protocol]:
         if not self.weather.severities:
@@ -203,6 +218,12 @@ class PlaceDataModule(LightningDataModule, ABC):
         drives = self._split[0]
         log.info(f"Training on {sum(map(len, drives))} frames of {', '.join(drive.name for drive in drives)}")
         conditions, method = [self.conditions(drive) for drive in drives], self._method
+        if self.weather.severities and all(each.seen == [each.clear] for each in conditions):
+            raise DataError(
+                f"{self.weather.folder}: no scans of the training drives. Add them, or simulate the weather."
+            )
+        seen = [drive.frame_ids for drive in (*drives, *(protocol.queries for protocol in self._split[1]))]
+        method.seen_frames = np.unique(np.concatenate([method.seen_frames, *seen]))
         settings = self.sampling, self.augmentation, method.preprocess, seed, method.needs_clear_pairs
         return self._loader(TrainingBatches(conditions, self._labels, *settings))
 

@@ -1,6 +1,7 @@
 """Arrays derived from a dataset, stored outside it under a hash of all that made them."""
 
 import hashlib
+import logging
 import os
 import time
 from collections.abc import Callable, Iterable
@@ -11,11 +12,13 @@ from pathlib import Path
 import numpy as np
 from platformdirs import user_cache_path
 
+from placerec.errors import ConfigError
 from placerec.files import replacing
 
 # Part of every key. Raise it when a change to the code alters what any cached array would hold.
 REVISION = 1
-DEFAULT_GIGABYTES = 20
+# The kinds that the budget covers. The others, labels and indexes, are small and slow to make, and always stay.
+_PER_FRAME = ("inputs", "latents", "masks", "vggt")
 _STARTED = time.time() - 1  # file times come from a coarser clock
 
 
@@ -44,21 +47,25 @@ class Entry:
 
     def __init__(self, kind: str, key: Iterable[object]) -> None:
         name = digest(key)
-        self.root = cache_root()
+        self.root, self.budgeted = cache_root(), kind.startswith(_PER_FRAME)
         self.path = self.root / kind / name[:2] / f"{name}.npy"
 
     def read(self) -> np.ndarray | None:
-        try:
+        with suppress(OSError):
             os.utime(self.path)  # marks it as in use
+        try:
             return np.load(self.path)
-        except (FileNotFoundError, EOFError, ValueError):  # absent, or cut short by a power loss
+        except (OSError, EOFError, ValueError):  # absent, or cut short by a power loss
             return None
 
     def write(self, array: np.ndarray) -> np.ndarray:
-        """Store the array if the budget has room for it, and return it."""
-        if _budget(self.root, float(os.environ.get("PLACEREC_CACHE_GB", DEFAULT_GIGABYTES))).take(array.nbytes):
-            with replacing(self.path) as scratch:
-                np.save(scratch, array)
+        """Store the array if there is room for it, and return it."""
+        try:
+            if not self.budgeted or _budget(self.root, os.environ.get("PLACEREC_CACHE_GB", "20")).take(array.nbytes):
+                with replacing(self.path) as scratch:
+                    np.save(scratch, array)
+        except OSError as error:
+            _warn_once(f"{cache_root()}: cannot be written ({error.strerror}), so work will be repeated.")
         return array
 
 
@@ -68,8 +75,11 @@ class _Budget:
     Training reads its entries in a cycle, in which deleting the least recently used would never give a hit.
     """
 
-    def __init__(self, root: Path, gigabytes: float) -> None:
-        self.root, self.limit = root, gigabytes * 1e9
+    def __init__(self, root: Path, gigabytes: str) -> None:
+        try:
+            self.root, self.limit = root, float(gigabytes) * 1e9
+        except ValueError:
+            raise ConfigError(f"PLACEREC_CACHE_GB is {gigabytes!r}. Set it to a plain number, such as 20.") from None
         self.allowance = 0.0  # bytes to write before the next look at the disk, which others fill too
         self.full = False
 
@@ -85,7 +95,7 @@ class _Budget:
 
     def _free(self, wanted: float) -> float:
         entries = []
-        for path in self.root.glob(f"*/??/{'[0-9a-f]' * 32}.npy"):
+        for path in (path for kind in _PER_FRAME for path in self.root.glob(f"{kind}*/??/{'[0-9a-f]' * 32}.npy")):
             with suppress(FileNotFoundError):  # another process is making room too
                 status = path.stat()
                 entries.append((status.st_mtime, status.st_size, path))
@@ -99,3 +109,4 @@ class _Budget:
 
 
 _budget = cache(_Budget)
+_warn_once = cache(logging.getLogger("placerec").warning)

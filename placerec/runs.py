@@ -2,8 +2,10 @@
 
 import re
 import secrets
+from collections.abc import Collection
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from placerec.errors import CheckpointError
 
@@ -27,14 +29,29 @@ def best_checkpoint(run: Path) -> Path:
     return run / CHECKPOINTS / "best.ckpt"
 
 
-def newest_run(runs: Path, config_name: str | None = None) -> Path:
-    """Of the runs with a best checkpoint, and of that config if one is named, the one that trained last."""
+def last_checkpoint(run: Path) -> Path:
+    return run / CHECKPOINTS / "last.ckpt"
+
+
+def experiment_of(config: dict[str, Any], stored_settings: Collection[str]) -> list[object]:
+    """The parts of a full config that change results. A checkpoint overrides the model's `stored_settings`."""
+    ignored = {"num_workers", "batch_size", "check_poses", "cache_latents", *stored_settings}
+    limits = {key: value for key, value in config["trainer"].items() if key.startswith(("limit_", "fast_dev"))}
+    parts = [config[part] for part in ("model", "data", "evaluation")]
+    settings = [{k: v for k, v in part.get("init_args", {}).items() if k not in ignored} for part in parts]
+    return [[part["class_path"] for part in parts], settings, limits]
+
+
+def newest_run(runs: Path, config_names: Collection[str] = ()) -> Path:
+    """Of the runs with a best checkpoint, and of one of the configs if any are named, the one that trained last."""
     trained = [
-        run for run in runs.glob("*") if best_checkpoint(run).is_file() and config_name in (None, config_name_of(run))
+        run
+        for run in runs.glob("*")
+        if best_checkpoint(run).is_file() and (not config_names or config_name_of(run) in config_names)
     ]
     if not trained:
         raise CheckpointError(
-            f"{runs}: no trained run{f' of {config_name}' if config_name else ''}. "
+            f"{runs}: no trained run{f' of {min(config_names)}' if config_names else ''}. "
             "Train one with `fit --config CONFIG`, or pass --config and --ckpt_path."
         )
     return max(trained, key=lambda run: max(path.stat().st_mtime_ns for path in run.glob(f"{CHECKPOINTS}/*.ckpt")))

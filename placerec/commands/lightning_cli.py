@@ -4,10 +4,11 @@ import argparse
 import json
 import logging
 import os
+import re
 import shutil
 import sys
+import traceback
 import warnings
-from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -15,14 +16,15 @@ from typing import Any
 import torch
 import yaml
 from jsonargparse import Namespace
-from lightning import Callback, LightningDataModule, LightningModule, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint, TQDMProgressBar
+from lightning import Callback, LightningDataModule, Trainer
+from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from placerec import runs
 from placerec.commands.experiment import RUN_VARIABLE, Request
+from placerec.commands.run_callbacks import BestCheckpoint, LastCheckpoint, OnStart
 from placerec.config_files import DEFAULTS
 from placerec.errors import ConfigError, PlacerecError
 from placerec.files import replacing
@@ -57,6 +59,8 @@ def run(request: Request) -> None:
         except ValueError as error:
             if isinstance(error.__cause__, PlacerecError):  # from a constructor, wrapped by jsonargparse
                 raise error.__cause__ from None
+            if "lightning" in Path(traceback.extract_tb(error.__traceback__)[-1].filename).parts:
+                raise ConfigError(f"{error} Check the --trainer options.") from error
             raise
 
 
@@ -105,20 +109,18 @@ class ExperimentCLI(LightningCLI):
     def before_instantiate_classes(self) -> None:
         path = self.settings.ckpt_path
         self.checkpoint = read_checkpoint(path) if path else None
-        self.run_folder = Path(os.environ.setdefault(RUN_VARIABLE, str(self._choose_run_folder())))
+        self.own_run = self._own_run()
+        folder = self.own_run or runs.new_run(self.request.runs_folder, self.request.config_name)
+        self.run_folder = Path(os.environ.setdefault(RUN_VARIABLE, str(folder)))
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         """A trainer that keeps its logs and checkpoints in the run folder."""
         options = self.config_init[self.subcommand]
-        callbacks = [options.evaluation, _OnStart(self._save_config)]
+        callbacks = [options.evaluation, OnStart(self._save_config)]
         if options.trainer.enable_progress_bar is not False:
             callbacks.append(TQDMProgressBar())
         if self.subcommand == "fit" and options.trainer.enable_checkpointing is not False:
-            folder = self.run_folder / runs.CHECKPOINTS
-            callbacks += [
-                ModelCheckpoint(folder, "best", options.monitor, mode="max", enable_version_counter=False),
-                ModelCheckpoint(folder, "last", enable_version_counter=False),
-            ]
+            callbacks += [BestCheckpoint(self.run_folder, options.monitor), LastCheckpoint(self.run_folder)]
         overrides: dict[str, Any] = {"default_root_dir": self.run_folder}
         if options.trainer.logger in (None, True):
             overrides["logger"] = TensorBoardLogger(self.run_folder, name="", version="", default_hp_metric=False)
@@ -126,10 +128,11 @@ class ExperimentCLI(LightningCLI):
             on_gpu = options.trainer.accelerator != "cpu" and torch.accelerator.is_available()
             device = str(torch.accelerator.current_accelerator()) if on_gpu else "cpu"
             overrides["precision"] = "bf16-mixed" if has_fast_bfloat16(device) else "32-true"
-        try:
-            return self._instantiate_trainer({**vars(options.trainer), **overrides}, callbacks)
-        except ValueError as error:
-            raise ConfigError(f"{error} Check the --trainer options.") from error
+        if options.trainer.overfit_batches or re.search("spawn|fork|notebook", str(options.trainer.strategy)):
+            raise ConfigError("overfit_batches and spawned DDP are not supported. Use limit_train_batches, or ddp.")
+        if str(options.trainer.precision).endswith("16-true"):
+            raise ConfigError("Descriptors need float32 weights. Use --trainer.precision bf16-mixed or 16-mixed.")
+        return self._instantiate_trainer({**vars(options.trainer), **overrides}, callbacks)
 
     def _run_subcommand(self, subcommand: str) -> None:
         options: dict[str, Any] = {} if subcommand == "fit" else {"verbose": False}
@@ -138,7 +141,7 @@ class ExperimentCLI(LightningCLI):
         if self.checkpoint:
             self.model.restore(self.checkpoint)
             log.info(f"Preprocessing, network and weights come from {self.checkpoint.origin}")
-            if subcommand == "fit" and self._own_run() == self.run_folder:
+            if subcommand == "fit" and self.own_run:
                 options = {"ckpt_path": self.settings.ckpt_path, "weights_only": True}
         is_new = not self.run_folder.exists()
         try:
@@ -160,21 +163,14 @@ class ExperimentCLI(LightningCLI):
             print(json.dumps(self.config_init[self.subcommand].evaluation.results, indent=2))
 
     def _own_run(self) -> Path | None:
-        """The run that the checkpoint lies in, if this command uses that run's data settings."""
+        """The run that this command goes on with, by resuming its last checkpoint or scoring its best one."""
         run = self.checkpoint and runs.run_holding(Path(self.settings.ckpt_path), self.request.runs_folder)
-        if not run:
+        if not (run and self.checkpoint):
             return None
-        saved = yaml.safe_load((run / runs.CONFIG_FILE).read_bytes())
-        return run if saved["data"] == self._plain_config()["data"] else None
-
-    def _choose_run_folder(self) -> Path:
-        """A run goes on when it is resumed or its best checkpoint is scored. All else gets a new folder."""
-        run = self._own_run()
-        if run and self.checkpoint:
-            is_best = Path(self.settings.ckpt_path).resolve() == runs.best_checkpoint(run).resolve()
-            if self.checkpoint.resumable if self.subcommand == "fit" else is_best:
-                return run
-        return runs.new_run(self.request.runs_folder, self.request.config_name)
+        expected = runs.last_checkpoint(run) if self.subcommand == "fit" else runs.best_checkpoint(run)
+        configs = yaml.safe_load((run / runs.CONFIG_FILE).read_bytes()), self._plain_config()
+        saved, wanted = (runs.experiment_of(config, self.checkpoint.settings) for config in configs)
+        return run if Path(self.settings.ckpt_path).resolve() == expected.resolve() and saved == wanted else None
 
     def _plain_config(self) -> dict[str, Any]:
         return yaml.safe_load(self._parser(self.subcommand).dump(self.settings, skip_unset=False))
@@ -187,18 +183,7 @@ class ExperimentCLI(LightningCLI):
         config["model"]["init_args"] |= self.model.stored_settings()
         if self.subcommand == "fit":
             config["ckpt_path"] = None  # or testing with this config would score the weights it started from
+            for result in (runs.METRICS_FILE, runs.DESCRIPTORS_FILE):  # of weights that resuming will replace
+                (self.run_folder / result).unlink(missing_ok=True)
         with replacing(path) as scratch:
             scratch.write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
-
-
-class _OnStart(Callback):
-    """Calls a function once data and model are ready."""
-
-    def __init__(self, function: Callable[[], None]) -> None:
-        self._pending = [function]
-
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        while self._pending:
-            self._pending.pop()()
-
-    on_validation_start = on_test_start = on_predict_start = on_fit_start

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from hashlib import blake2b
 from pathlib import Path
 
 import numpy as np
@@ -124,6 +125,13 @@ class Drive:
         """(N,) metres along the trajectory since the first frame."""
         steps = np.diff(self.positions, axis=0, prepend=self.positions[:1])
         return np.cumsum(np.linalg.norm(steps, axis=1))
+
+    @property
+    def frame_ids(self) -> np.ndarray:
+        """(N,) int64 hashes of name and position. They know a frame again after the dataset has been moved."""
+        millimetres = np.rint(self.positions * 1000).astype(np.int64).tolist()
+        texts = (f"{self.name}/{name}{position}" for name, position in zip(self.names, millimetres, strict=True))
+        return np.frombuffer(b"".join(blake2b(text.encode(), digest_size=8).digest() for text in texts), "<i8")
 
     def spaced(self, spacing: float) -> np.ndarray:
         """A mask of the first frame in every `spacing` metres of travel."""

@@ -22,7 +22,7 @@ class Checkpoint:
     method: str  # a key of `loading.METHODS`
     settings: dict[str, dict[str, Any]]  # all that shapes the preprocessing and the network
     weights: dict[str, Tensor]
-    resumable: bool  # whether it holds our trainer's state too
+    seen_frames: Tensor | None = None  # `Drive.frame_ids` of what trained or chose the weights
 
 
 def header(method: str, settings: dict[str, dict[str, Any]]) -> dict[str, Any]:
@@ -56,9 +56,10 @@ def parse_checkpoint(contents: Any, origin: str) -> Checkpoint:
             "placerec": {"format_version": int(), "method": str(method), "settings": dict(settings)},
             "state_dict": dict(weights),
         }:
-            return Checkpoint(origin, method, settings, weights, resumable="optimizer_states" in contents)
+            seen = contents[HEADER_KEY].get("seen_frames")
+            return Checkpoint(origin, method, settings, weights, seen if isinstance(seen, Tensor) else None)
         case {"state_dict": dict(weights)} if is_official(weights):
-            return Checkpoint(origin, "overlap_transformer", *convert_official(weights, origin), resumable=False)
+            return Checkpoint(origin, "overlap_transformer", *convert_official(weights, origin))
     raise CheckpointError(
         f"{origin}: neither a placerec checkpoint nor official OverlapTransformer weights. "
         "Use best.ckpt or last.ckpt from a run's checkpoints folder."

@@ -75,7 +75,8 @@ class Clav(Method):
         head: The pooling into a descriptor.
         objective: The loss.
         optimization: The optimiser and its schedule.
-        cache_latents: Keep the encoder's output on disk, for the inputs that will come again.
+        cache_latents: Keep the encoder's output on disk, for inputs that will come again. Null: on a CPU only,
+            since a GPU encodes faster than a disk reads.
         solver_steps: Steps in place of those that a checkpoint was trained with.
     """
 
@@ -90,7 +91,7 @@ class Clav(Method):
         head: HeadSettings = HeadSettings(),
         objective: Objective = Objective(),
         optimization: Optimization = Optimization(weight_decay=0.01),
-        cache_latents: bool = True,
+        cache_latents: bool | None = None,
         solver_steps: int | None = None,
     ) -> None:
         super().__init__()
@@ -102,6 +103,10 @@ class Clav(Method):
     @property
     def needs_clear_pairs(self) -> bool:
         return self.denoiser_settings.kind != "none"
+
+    @property
+    def _caches(self) -> bool:
+        return self.device.type == "cpu" if self.cache_latents is None else self.cache_latents
 
     def build(self, sensor: Sensor) -> None:
         self.rebuild(self.stored_settings())
@@ -120,7 +125,7 @@ class Clav(Method):
             self.network.denoiser.steps = self.solver_steps
 
     def forward(self, inputs: Tensor) -> Tensor:
-        chunks = (encode(self.network, bevs, self.cache_latents) for bevs in inputs.split(self.objective.chunk_size))
+        chunks = (encode(self.network, bevs, self._caches) for bevs in inputs.split(self.objective.chunk_size))
         return torch.cat([self.network.describe_latents(latents.flatten(0, 1).float()) for latents in chunks])
 
     def training_step(self, batch: dict[str, Tensor]) -> Tensor:
@@ -139,7 +144,7 @@ class Clav(Method):
 
     def _frozen(self, batch: dict[str, Tensor]) -> list[Tensor]:
         """The batch's latents and, if there is a denoiser, its `Pairs`."""
-        cache, size, chunks = self.cache_latents and bool(batch["repeats"]), self.objective.chunk_size, []
+        cache, size, chunks = self._caches and bool(batch["repeats"]), self.objective.chunk_size, []
         for bevs, clear in zip(
             batch["inputs"].split(size), batch.get("clear", batch["inputs"]).split(size), strict=True
         ):

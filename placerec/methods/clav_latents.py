@@ -40,11 +40,11 @@ def pair_up(network: ClavNetwork, latents: Tensor, bevs: Tensor, clear_bevs: Ten
     foreground = avg_pool2d(clear.sum(dim=1), PATCH).flatten(1) >= _FOREGROUND
     if network.restorer:
         return Pairs(network.views_of(bevs)[frames, view], clear, foreground)
-    keys: list[list[object]] = [
-        [name if name == like else (name, like), network.views, turn]
-        for name, like, turn in zip(_names(clear_bevs), _names(bevs), view.tolist(), strict=True)
-    ]
-    targets = network.encoder.tokens(lambda: clear, bevs.device, keys if cache else None)
+    keys = None
+    if cache:
+        names = zip(_names(clear_bevs), _names(bevs), view.tolist(), strict=True)
+        keys = [[name if name == like else (name, like), network.views, turn] for name, like, turn in names]
+    targets = network.encoder.tokens(lambda: clear, bevs.device, keys)
     return Pairs(latents[frames, view], targets, foreground)
 
 

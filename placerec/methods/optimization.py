@@ -30,6 +30,8 @@ class Optimization:
 
     def __post_init__(self) -> None:
         require_positive(self, "learning_rate")
+        if self.weight_decay < 0:
+            raise ConfigError(f"weight_decay must be 0 or more, not {self.weight_decay}.")
 
     def configure(self, parameters: Iterable[nn.Parameter], trainer: Trainer) -> OptimizerLRSchedulerConfig:
         # Lightning cannot clip the gradients of a fused optimiser under mixed precision.

@@ -41,6 +41,8 @@ class MatchRule:
 
     def __post_init__(self) -> None:
         require_positive(self, "radius", "tolerance")
+        if not 0 <= (self.min_overlap or 0) < 1:
+            raise ConfigError(f"min_overlap is a share from 0 to 1, not {self.min_overlap}.")
         if self.negative_radius is not None and self.negative_radius < self.radius:
             raise ConfigError(f"negative_radius ({self.negative_radius}) is below radius ({self.radius}).")
 

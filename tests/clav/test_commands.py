@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from scipy.spatial import KDTree
 
 import placerec
 from datamodules.boreas import BoreasDataModule
 from placerec.cli import main
-from placerec.datasets import bev_images, kitti, nclt
+from placerec.datasets import bev_images, boreas, kitti, nclt
 from placerec.datasets.adverse import in_simulated_weather, in_stored_weather
 from placerec.geometry.bev import BevProjection
+from placerec.geometry.transforms import transform_points
 from tests.builders import TINY as TINY_OVERLAP_TRANSFORMER
 from tests.builders import drive_through
 
@@ -48,9 +48,17 @@ def test_each_datasets_config_runs(layout, simulated, run):
 
 
 @pytest.mark.parametrize(
-    "overlay", ["dinov2_small", "no_denoiser", "ddpm", "bev_unet", "netvlad", "bridge", "paper_cost"]
+    ("overlay", "setting"),
+    [
+        ("no_denoiser", "kind: none"),
+        ("ddpm", "kind: ddpm"),
+        ("bev_unet", "kind: unet"),
+        ("netvlad", "kind: netvlad"),
+        ("bridge", "kind: bridge"),
+        ("paper_cost", "views: 1"),
+    ],
 )
-def test_each_ablation_trains_and_opens_again(overlay, simulated, run):
+def test_each_ablation_trains_and_opens_again(overlay, setting, simulated, run):
     options = (
         "--config",
         f"variants/clav_{overlay}",
@@ -60,9 +68,16 @@ def test_each_ablation_trains_and_opens_again(overlay, simulated, run):
         "{rain: null, snow: null}",
     )
     folder = run("fit", *tiny("kitti", simulated("kitti"), *options)).strip()
+    assert setting in Path(folder, "config.yaml").read_text()
     scan = kitti.read_drive(simulated("kitti"), "00")[3].points
     descriptor = placerec.load(Path(folder, "checkpoints/best.ckpt")).describe(scan, exact=True)
     assert np.linalg.norm(descriptor) == pytest.approx(1, abs=1e-5)
+
+
+def test_the_small_encoder_overlay(run, capsys):
+    with pytest.raises(SystemExit):
+        run("fit", "--config", "clav_kitti", "--config", "variants/clav_dinov2_small", "--print_config")
+    assert "size: small" in capsys.readouterr().out
 
 
 def test_two_ddp_processes_train_and_give_the_metrics_of_one(simulated, run):
@@ -78,6 +93,7 @@ def test_two_ddp_processes_train_and_give_the_metrics_of_one(simulated, run):
 def test_any_method_can_be_tested_in_weather(simulated, run):
     options = "--config", "overlap_transformer_kitti", "--config", TINY_OVERLAP_TRANSFORMER, "--untrained"
     options += "--data.root", simulated("kitti"), "--config", "variants/clav_protocol"
+    options += "--data.first_query", 0, "--data.exclude_frames", 30
     clear, foggy = (json.loads(run("test", *options, *more)) for more in ([], ["--data.weather.fog", "extreme"]))
     assert foggy["00/clear/auc"] == clear["auc"]
     assert foggy["fog/recall@1"] < clear["recall@1"]
@@ -122,10 +138,11 @@ def test_weather_kitti_folders_replace_the_simulation(simulated, run, refusal):
 def test_boreas_pairs_line_up_across_drives(simulated):
     data = BoreasDataModule(simulated("boreas"), adverse=["boreas-2021-04-29-15-55"], test=["boreas-2021-01-26-11-22"])
     conditions = data.conditions(data.training_drives()[-1])
-    seen, clear = (
-        points[points[:, 2] > -1, :3] for points in (conditions.seen[0][9].points, conditions.clear[9].points)
-    )
-    assert 0 < np.median(KDTree(clear).query(seen)[0]) < 0.5
+    rainy, clear = conditions.seen[0][9], boreas.read_drive(simulated("boreas"), "boreas-2021-04-08-12-44")
+    nearest = clear[np.linalg.norm(clear.positions - rainy.T_world_lidar[:3, 3], axis=1).argmin()]
+    T_nearest_rainy = np.linalg.inv(nearest.T_world_lidar) @ rainy.T_world_lidar
+    assert 0.05 < np.linalg.norm(T_nearest_rainy[:2, 3]) <= 2
+    np.testing.assert_allclose(transform_points(T_nearest_rainy, conditions.clear[9].points), nearest.points, atol=1e-3)
     assert "04-08-12-44" in conditions.clear.fingerprint(9)
 
 

@@ -15,7 +15,6 @@ from tensorboard.util.tensor_util import make_ndarray
 
 import placerec
 from placerec.cache import cache_root
-from placerec.config_files import SHIPPED
 from placerec.simulation import demo
 from placerec.simulation.layouts.kitti import write_sequence
 from placerec.simulation.output import synthetic_dataset
@@ -95,16 +94,51 @@ def test_other_data_or_weights_never_overwrite_a_runs_metrics(towns, run):
     assert json.loads(run("test", "--data.truth.radius", 20))["recall@1"] > own["recall@1"]
     assert json.loads(run("test", *tiny(towns), "--untrained")) != own
     run("test", "--ckpt_path", folder / "checkpoints/last.ckpt")
+    run("test", "--trainer.limit_test_batches", 1)
     assert json.loads((folder / "metrics.json").read_text()) == own
-    assert len(list(Path("runs").glob("*/metrics.json"))) == 4
+    assert len(list(Path("runs").glob("*/metrics.json"))) == 5
     assert json.loads(run("test", *tiny(towns))) == own
 
 
-def test_fit_resumes_in_its_own_run(towns, run):
-    folder = run("fit", *tiny(towns))
-    last = Path(folder.strip(), "checkpoints/last.ckpt")
-    assert run("fit", "--ckpt_path", last, "--trainer.max_epochs", 3) == folder
+def test_fit_resumes_in_its_own_run_even_after_a_move(towns, run):
+    folder = Path(run("fit", *tiny(towns)).strip())
+    run("test")
+    last = folder / "checkpoints/last.ckpt"
+    state = torch.load(last, weights_only=True)
+    best_state = next(value for key, value in state["callbacks"].items() if "val/recall@1" in key)
+    best_state |= {"best_model_score": torch.tensor(2.0), "kth_value": torch.tensor(2.0), "dirpath": "/elsewhere"}
+    torch.save(state, last)
+    best = (folder / "checkpoints/best.ckpt").read_bytes()
+
+    assert run("fit", "--ckpt_path", last, "--trainer.max_epochs", 3, "--data.batch_size", 9).strip() == str(folder)
     assert torch.load(last, weights_only=True)["global_step"] == 6
+    assert (folder / "checkpoints/best.ckpt").read_bytes() == best
+    assert not (folder / "metrics.json").exists()
+    for other in [(folder / "checkpoints/best.ckpt",), (last, "--model.margin", 0.1)]:
+        assert run("fit", "--ckpt_path", *other).strip() != str(folder)
+
+
+def test_a_fit_that_never_validates_can_be_tested(towns, run):
+    folder = Path(run("fit", *tiny(towns), "--trainer.max_steps", 1).strip())
+    run("test")
+    assert (folder / "metrics.json").exists() and (folder / "checkpoints/last.ckpt").exists()
+
+
+def test_a_config_never_takes_the_run_of_another_model(towns, run, refusal):
+    run("fit", *tiny(towns), "--config", "variants/no_transformer")
+    assert "no trained run" in refusal("test", *tiny(towns))
+    assert json.loads(run("test", *tiny(towns), "--config", "variants/no_transformer", "-c", "variants/clav_protocol"))
+
+
+def test_queries_that_trained_the_checkpoint_are_refused(own_towns, run, refusal):
+    run("fit", *tiny(own_towns))
+    shutil.rmtree(own_towns / "sequences/00")
+    other_split = "--config", "overlap_transformer_kitti", "--data.root", own_towns.rename("moved")
+    other_split += "--ckpt_path", *Path().glob("runs/*/*/best.ckpt"), "--config", "variants/clav_protocol"
+    for seen in ("[2]", "[3]"):
+        roles = "--data.train", "[9]", "--data.validation", "[]", "--data.test", seen
+        assert "trained or validated this checkpoint" in refusal("test", *other_split, *roles)
+    assert json.loads(run("test", *other_split, *roles, "--data.allow_seen_queries", "true"))["queries"]
 
 
 def test_two_ddp_processes_give_exactly_the_metrics_of_one(towns, tmp_path, monkeypatch, run):
@@ -138,11 +172,14 @@ def test_training_learns(towns, run):
     assert json.loads(run("validate"))["recall@1"] > untrained["recall@1"] + 0.1
 
 
-@pytest.mark.parametrize("overlay", ["one_query", "paper_overlap", "no_transformer"])
-def test_overlays(towns, run, overlay):
+@pytest.mark.parametrize(
+    ("overlay", "setting"),
+    [("one_query", "one_query: true"), ("paper_overlap", "denominator: smaller"), ("no_transformer", "blocks: 0")],
+)
+def test_overlays(towns, run, overlay, setting):
     labels = "--data.labels", '{"min_overlap": 0.3, "negative_radius": null}'
-    folder = run("fit", *tiny(towns), *labels, "--config", SHIPPED / f"variants/{overlay}.yaml")
-    assert placerec.load(Path(folder.strip(), "checkpoints/best.ckpt")).name == "overlap_transformer"
+    folder = Path(run("fit", *tiny(towns), *labels, "--config", f"variants/{overlay}").strip())
+    assert setting in (folder / "config.yaml").read_text() and (folder / "checkpoints/best.ckpt").exists()
 
 
 def test_a_users_folder_trains_and_tests(towns, fit_and_test, tmp_path):
