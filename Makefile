@@ -14,6 +14,8 @@ $(INSTALLED): requirements.txt pyproject.toml
 demo: setup
 	$(BIN)/python main.py fit --config configs/overlap_transformer_demo.yaml
 	$(BIN)/python main.py test
+	$(BIN)/python main.py map data/demo --drive 00 --frames 0:400 --out runs/demo.map --overwrite
+	$(BIN)/python main.py locate runs/demo.map data/demo/sequences/00/velodyne/000450.bin
 
 lint: setup
 	$(BIN)/ruff check .

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
-from placerec.geometry.scene import NEAR_VOXELS, Scene
+from placerec.geometry.scene import NEAR_VOXELS, OUTDOOR_VOXEL, Scene
 from placerec.geometry.voxels import voxel_labels
 
 _GRID, _CELL_VOXELS, _LAYER_VOXELS = 512, 0.6, 1.5
@@ -21,6 +21,7 @@ _STEP_VOXELS, _TURN = 5, math.radians(12)
 # How much a point without a partner counts against the pose, by what the other scan saw in its direction.
 _SAW_THROUGH, _SAW_NEARBY, _SAW_NOTHING, _WAS_BLOCKED = 1.5, 0.3, 0.1, 0.05
 _DOUBT = 100.0  # columns. With few of them, even a perfect fit may be luck.
+_ROOM_CHANGE = 0.3  # contradicted columns for each supporting one, at which a room's agreement halves
 _PINNED_SHARE, _PIN_SAMPLES = 0.2, 250
 
 
@@ -30,6 +31,7 @@ class _Evidence:
 
     support: float  # those with a partner, less as many as have one at the best wrong pose
     dissent: float
+    contradicted: float  # those where the other scan saw air
     pins: np.ndarray  # for each horizontal axis, those that a slide along it would put where the other scan saw air
     sectors: int  # of the twelve around the sensor, how many hold partnered columns
 
@@ -44,7 +46,11 @@ def agreement(target: Scene, source: Scene, T_target_source: np.ndarray) -> floa
     pinned = min(1.0, (forth.pins + back.pins).min() / (_PINNED_SHARE * (support + 1)))
     # One building's corner is much like another, so agreement in a single direction counts for less.
     surrounded = min(1.0, 0.6 + 0.06 * min(forth.sectors, back.sectors))
-    return float(pinned * surrounded * support / (support + forth.dissent + back.dissent + 2 * _DOUBT))
+    share = support / (support + forth.dissent + back.dissent + 2 * _DOUBT)
+    if target.voxel < OUTDOOR_VOXEL:
+        # A street stays itself when all its cars change. Rooms have the same walls, and differ only in their contents.
+        share /= 1 + ((forth.contradicted + back.contradicted) / (_ROOM_CHANGE * (support + 1))) ** 4
+    return float(pinned * surrounded * share)
 
 
 def _weigh(target: Scene, source: Scene, T_target_source: np.ndarray) -> _Evidence:
@@ -70,6 +76,7 @@ def _weigh(target: Scene, source: Scene, T_target_source: np.ndarray) -> _Eviden
     return _Evidence(
         support=max(0.0, overlaps[0] - overlaps[1:].max()),
         dissent=(blame * weights)[~hits[0]].sum(),
+        contradicted=weights[~hits[0] & (clearance > 1)].sum(),
         pins=stride * in_air.any(axis=0) @ weights[sample],
         sectors=int(np.count_nonzero(np.bincount(sectors, weights[partnered]) >= 3)),
     )

@@ -8,9 +8,10 @@ from functools import cached_property
 import numpy as np
 from numba import njit
 
+from placerec.geometry.flakes import are_flakes
 from placerec.geometry.levelling import SAME_MOUNT, Patches, find_patches, guess_up, level_rotation, refine_up
 from placerec.geometry.transforms import pose
-from placerec.geometry.voxels import lengths, solid_voxels, thinned_to, voxel_means
+from placerec.geometry.voxels import lengths, thinned_to, voxel_means
 
 OUTDOOR_VOXEL = 0.4  # metres. Every other length in registration is a number of voxels.
 NEAR_VOXELS, FAR_VOXELS = 6, 190  # nearer points are mostly the vehicle, or whoever carries the sensor
@@ -53,7 +54,11 @@ class ThinnedScan:
 
     @classmethod
     def of(cls, points: np.ndarray, voxel: float) -> "ThinnedScan":
-        centroids = solid_voxels(points, voxel, NEAR_VOXELS * voxel, FAR_VOXELS * voxel)
+        centroids, counts = voxel_means(points, voxel)
+        ranges = lengths(centroids)
+        in_range = (ranges > NEAR_VOXELS * voxel) & (ranges < FAR_VOXELS * voxel)
+        centroids = centroids.compress(in_range, axis=0)
+        centroids = centroids.compress(~are_flakes(centroids, counts[in_range], voxel), axis=0)
         return cls(centroids, find_patches(centroids, voxel), voxel)
 
     @cached_property
@@ -72,7 +77,7 @@ class ThinnedScan:
         """Without `rough_up`, which a drive knows better than one scan, the scan's own guess is taken."""
         up = refine_up(self.patches, self.guessed_up if rough_up is None else rough_up)
         points = self.points @ np.ascontiguousarray(level_rotation(up).T, np.float32)
-        is_upright = _stand_on_something(points, self.voxel)
+        is_upright = _stand_on_something(points, self.voxel) & ~_on_ceiling(points[:, 2], self.voxel)
         upright = thinned_to(points.compress(is_upright, axis=0), self.voxel, MOST_UPRIGHT)
         flat = thinned_to(points.compress(~is_upright, axis=0), self.voxel, MOST_FLAT)
         return Scene(upright, flat, up, self.voxel)
@@ -83,6 +88,14 @@ def choose_voxel(scans: Sequence[np.ndarray]) -> float:
     reaches = [np.percentile(lengths(voxel_means(scan, OUTDOOR_VOXEL)[0]), 90) for scan in scans if len(scan)]
     reach = np.percentile(reaches, 75) if reaches else math.inf
     return next(voxel for least, voxel in _VOXEL_FROM_REACH if reach >= least)
+
+
+def _on_ceiling(heights: np.ndarray, voxel: float) -> np.ndarray:
+    """Over dust or cars, a ceiling seems to stand on something. But its layer is far fuller than those below."""
+    layers = np.rint(heights / voxel).astype(np.intp)
+    filling = np.bincount(layers[layers >= 0], minlength=4)
+    fullest = filling[2:].argmax() + 2
+    return (np.abs(layers - fullest) <= 1) & (filling[fullest] > 2.5 * filling[fullest - 2])
 
 
 @njit(cache=True, nogil=True)

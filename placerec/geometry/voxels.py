@@ -6,9 +6,6 @@ import numpy as np
 from numba import njit
 
 _KEY_BITS = 20  # for each axis
-_BAND_VOXELS = 4
-_MIN_FILL, _THINNED_COUNT = 0.12, 3
-_FLAKE_REACH = 15.0  # metres; farther flakes seldom return enough light
 
 
 @njit(cache=True, nogil=True)
@@ -68,20 +65,3 @@ def thinned_to(points: np.ndarray, size: float, most: int) -> np.ndarray:
 def lengths(vectors: np.ndarray) -> np.ndarray:
     """Of N×D vectors. Several times faster than `np.linalg.norm` for a small D."""
     return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-
-
-def solid_voxels(points: np.ndarray, size: float, near: float, far: float) -> np.ndarray:
-    """The M×3 centroids between two ranges, less those of snow, rain and dust.
-
-    A surface stops every beam that meets it, and a flake only one, so a flake's voxel holds far fewer points than
-    is usual at its range. In a sparse or thinned scan every voxel holds few, and all are kept.
-    """
-    centroids, counts = voxel_means(points, size)
-    ranges = lengths(centroids)
-    bands = (np.minimum(ranges, far) / (_BAND_VOXELS * size)).astype(np.intp)
-    spare = np.bincount(bands, counts**2) / np.maximum(np.bincount(bands, counts), 1) - _THINNED_COUNT
-    # The nearest bands may hold nothing but flakes. A surface there would be denser than any farther off.
-    distances = np.arange(len(spare)) + 1
-    usual = (np.maximum.accumulate((spare * distances)[::-1])[::-1] / distances)[bands]
-    is_flake = (counts < _MIN_FILL * usual) | ((counts <= 2) & (counts < 0.5 * usual) & (ranges < _FLAKE_REACH))
-    return centroids.compress((ranges > near) & (ranges < far) & ~is_flake, axis=0)

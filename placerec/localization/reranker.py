@@ -8,24 +8,13 @@ from placerec.datasets.drive import Drive, Frame
 from placerec.errors import ConfigError
 from placerec.geometry.footprint import Footprint, similarities
 from placerec.geometry.registration import WORTH_REFINING, Surface
-from placerec.geometry.scene import OUTDOOR_VOXEL, ThinnedScan
+from placerec.geometry.scene import OUTDOOR_VOXEL
 from placerec.localization.search import MOST_TRIES, SHORTLIST
+from placerec.methods.training_free import footprint_of, view_of
 from placerec.retrieval.reranking import Reranker, Reranking
 
 _KEPT = 400
 _CLOSE_SCORE = 0.75  # against the best
-
-
-def view_of(frame: Frame, voxel: float) -> Surface | Footprint:
-    """A ready-made BEV has only a footprint."""
-    if frame.bev is None:
-        return Surface(ThinnedScan.of(frame.points, voxel).levelled())
-    reach = frame.sensor.projection.max_range if frame.sensor else voxel * len(frame.bev) / 2
-    return Footprint.of_image(frame.bev, 2 * reach / len(frame.bev))
-
-
-def footprint_of(view: Surface | Footprint) -> Footprint:
-    return view.footprint if isinstance(view, Surface) else view
 
 
 class GeometricReranker(Reranker):

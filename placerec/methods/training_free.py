@@ -9,9 +9,21 @@ from placerec.datasets.drive import Frame
 from placerec.errors import require_positive
 from placerec.geometry.camera import Camera
 from placerec.geometry.footprint import Footprint
-from placerec.geometry.scene import OUTDOOR_VOXEL
-from placerec.localization.reranker import footprint_of, view_of
+from placerec.geometry.registration import Surface
+from placerec.geometry.scene import OUTDOOR_VOXEL, ThinnedScan
 from placerec.methods.preprocessing import Preprocessor, UnusableFrame, as_points
+
+
+def view_of(frame: Frame, voxel: float) -> Surface | Footprint:
+    """A ready-made BEV has only a footprint."""
+    if frame.bev is None:
+        return Surface(ThinnedScan.of(frame.points, voxel).levelled())
+    reach = frame.sensor.projection.max_range if frame.sensor else voxel * len(frame.bev) / 2
+    return Footprint.of_image(frame.bev, 2 * reach / len(frame.bev))
+
+
+def footprint_of(view: Surface | Footprint) -> Footprint:
+    return view.footprint if isinstance(view, Surface) else view
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,155 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import placerec
+from benchmarks.sensors import LIDARS, Lidar, pose_error, spinning
+from placerec.geometry.footprint import Footprint
+from placerec.geometry.voxels import voxel_means
+from placerec.simulation.route import OUTER_LANE, Leg
+from tests.localization.worlds import LIDAR, RING, TOWN, at, boxes, first_lap, map_of, other_town, way_back
+
+
+@pytest.fixture(scope="module")
+def town_map():
+    return map_of(first_lap())
+
+
+def assert_mostly_found_and_never_wrong(built, scans, share=0.6):
+    matches = [(built.locate(points), T) for points, T in scans]
+    errors = np.array([pose_error(T, match.pose) for match, T in matches if match.found])
+    assert len(errors) >= share * len(scans)
+    assert (errors < (0.3, 1)).all()
+
+
+def test_voxel_means_are_those_of_numpy():
+    points = np.random.default_rng(0).normal(0, 3, (5000, 3)).astype(np.float32)
+    cells, labels, counts = np.unique(np.floor(points / 0.5), axis=0, return_inverse=True, return_counts=True)
+    means, sizes = voxel_means(points, 0.5)
+    order = np.lexsort(np.floor(means / 0.5).T[::-1])
+    assert len(means) == len(cells) and (sizes[order] == counts).all()
+    assert means[order, 0] == pytest.approx(np.bincount(labels, points[:, 0]) / counts, abs=1e-5)
+
+
+@pytest.mark.parametrize("yaw", [0, 37, 90, 181, 300])
+def test_footprints_give_a_known_turn_and_shift(yaw):
+    points = np.random.default_rng(0).uniform(-30, 30, (300, 3))
+    T = at(6, -9, yaw)
+    fixed, moved = (Footprint(each.astype(np.float32), 0.7) for each in (points @ T[:3, :3].T + T[:3, 3], points))
+    assert (pose_error(T, moved.poses_in(fixed)[0].matrix()) < (0.6, 1.1)).all()
+
+
+def test_the_descriptor_ignores_a_turn_and_tells_places_apart():
+    model, points = placerec.load(), first_lap()[10][0][:, :3]
+    own, turned, far = (model.describe(p) for p in (points, points @ at(yaw=123)[:3, :3], first_lap()[40][0]))
+    assert own.dtype == np.float32 and np.linalg.norm(own) == pytest.approx(1)
+    assert np.linalg.norm(own - turned) < 0.5 * np.linalg.norm(own - far)
+
+
+def test_reverse_revisits_are_found_at_the_nearest_place(town_map):
+    for points, T in way_back():
+        match = town_map.locate(points)
+        assert match.found and match.confidence >= 0.5 and match.place == match.candidates[0]
+        assert (pose_error(T, match.pose) < (0.1, 0.5)).all()
+        distances = np.linalg.norm(town_map.places.positions - T[:3, 3], axis=1)
+        assert distances[int(match.place)] < distances.min() + 0.1
+
+
+@pytest.mark.parametrize("name", [name for name in LIDARS if name != "70° rosette"])
+def test_every_sensor_finds_itself_and_no_stranger(name):
+    lidar, rng = LIDARS[name], np.random.default_rng(3)
+    built = map_of(replace(lidar, snow=False).drive(TOWN, [Leg(RING[:2], 0)], 4, rng))
+    assert_mostly_found_and_never_wrong(built, lidar.drive(TOWN, [Leg(RING[:2], 1, OUTER_LANE)], 7, rng))
+    assert not any(built.locate(points).found for points, _ in lidar.drive(TOWN, [Leg(RING[2:4], 1)], 20, rng))
+
+
+def test_a_70_degree_view_finds_fewer_places_but_none_wrongly():
+    """It often shows one corner and little else, which is too little to be sure."""
+    lidar, rng = LIDARS["70° rosette"], np.random.default_rng(3)
+    built = map_of(lidar.drive(TOWN, [Leg(RING, 0)], 4, rng))
+    assert_mostly_found_and_never_wrong(built, lidar.drive(TOWN, [Leg(RING, 1)], 15, rng), share=0.3)
+
+
+@pytest.mark.parametrize("name", ["upside down", "camera axes", "tilted 27°"])
+def test_a_scan_from_another_mount_is_found(town_map, name):
+    assert_mostly_found_and_never_wrong(
+        town_map, LIDARS[name].drive(TOWN, [Leg(RING, 1)], 60, np.random.default_rng(4))
+    )
+
+
+def test_another_town_is_unknown_but_has_candidates(town_map):
+    for points, _ in other_town():
+        match = town_map.locate(points)
+        assert (match.found, match.place, match.pose) == (False, None, None)
+        assert match.confidence < 0.5 and match.candidates
+
+
+FEATURELESS = {
+    "open ground": boxes((900, 0, 0, 1, 1, 1)),
+    "one wall": boxes((0, 6, 3, 999, 1, 6)),
+    "two walls": boxes((0, 9, 5, 999, 1, 10), (0, -7, 5, 999, 1, 10)),
+    "tunnel": boxes((0, 4, 2, 999, 1, 4), (0, -4, 2, 999, 1, 4), (0, 0, 4, 999, 9, 1)),
+    "a lone corner": boxes((25, 20, 4, 20, 20, 8)),
+    "colonnade": boxes(*((x, y, 3, 1, 1, 6) for x in range(-120, 160, 8) for y in (-6, 7))),
+}
+
+
+@pytest.mark.parametrize("world", FEATURELESS)
+@pytest.mark.parametrize("name", ["16 beams", "64 beams", "non-repeating dome", "heavy snow"])
+def test_geometry_that_fixes_no_place_is_unknown(world, name):
+    """Even from the very same spot in it, where the beams draw the very same pattern."""
+    rng = np.random.default_rng(5)
+    built = map_of(LIDARS[name].scan(FEATURELESS[world], at(x), rng) for x in range(0, 12, 3))
+    assert not built.locate(LIDARS[name].scan(FEATURELESS[world], at(), rng)[0]).found
+
+
+def test_a_street_that_the_map_has_twice_is_unknown_without_a_rough_position():
+    street, (points, T) = first_lap()[:15], way_back()[-3]
+    twins = map_of([*street, *((scan, at(y=500) @ T_scan) for scan, T_scan in street)])
+    assert not twins.locate(points).found and twins.locate(points).confidence < 0.5
+    x, y = T[:2, 3]
+    assert pose_error(at(y=500) @ T, twins.locate(points, near=(x + 20, y + 500, 30)).pose)[0] < 0.1
+    assert not twins.locate(points, near=(x + 8, y, 5)).found
+    assert twins.locate(points, near=(x, y + 250, 30)).candidates == []
+
+
+def test_a_drifted_second_pass_is_no_twin():
+    again = [(points, at(6, 3) @ T) for points, T in first_lap()[:15]]
+    assert map_of([*first_lap(), *again]).locate(way_back()[-3][0]).found
+
+
+def test_rooms_get_a_finer_scale():
+    def room(seed):
+        rng = np.random.default_rng(seed)
+        shell = [(0, y, 1.5, 14, 0.2, 3) for y in (-3.5, 4)] + [(x, 0, 1.5, 0.2, 9, 3) for x in (-6, 6)]
+        furniture = [
+            (x, side * rng.uniform(2, 3.3), 0, *rng.uniform(0.3, 1.2, 2), rng.uniform(1.5, 4.5))
+            for side in (-1, 1)
+            for x in rng.uniform(-5.5, 5.5, 7)
+        ]
+        return boxes(*shell, (0, 0, 3, 14, 9, 0.2), *furniture)
+
+    lidar, rng = Lidar(spinning(32, -30, 30, 400), height=0.8), np.random.default_rng(6)
+    built = map_of(lidar.scan(room(0), at(x), rng) for x in range(-3, 4))
+    assert built.places.voxel < 0.4
+    assert_mostly_found_and_never_wrong(built, [lidar.scan(room(0), at(x, 0.6, 140), rng) for x in (-1.5, 0.5, 2.5)])
+    assert not any(built.locate(lidar.scan(room(seed), at(), rng)[0]).found for seed in range(1, 7))
+
+
+@pytest.mark.parametrize(
+    "points", [np.empty((0, 3)), np.full((9, 4), np.nan), np.ones((1, 3)), np.full((50, 3), 1e30), np.eye(3) * 9]
+)
+def test_a_scan_of_nothing_is_unknown(town_map, points):
+    assert not town_map.locate(points).found
+
+
+def test_wrong_arguments_are_refused(town_map):
+    points = LIDAR.scan(TOWN.solids(0), at(), np.random.default_rng(0))[0]
+    assert not placerec.Map().locate(points).found
+    with pytest.raises(placerec.DataError, match="N×3 or N×4"):
+        town_map.locate(points.T)
+    with pytest.raises(placerec.DataError, match="4×4"):
+        placerec.Map().add(points, 2 * np.eye(4))
+    with pytest.raises(placerec.ConfigError, match="radius"):
+        town_map.locate(points, near=(0, 0, -1))

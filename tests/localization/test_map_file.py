@@ -1,0 +1,82 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks.sensors import pose_error
+from placerec import DataError, Map
+from tests.localization.worlds import at, first_lap, map_of, way_back
+
+UTM = at(691_234.567, 5_334_321.123, 40, 512)
+
+
+@pytest.fixture
+def path(tmp_path):
+    map_of((points, UTM @ T) for points, T in first_lap()[:15]).save(tmp_path / "town.map")
+    return tmp_path / "town.map"
+
+
+def test_a_saved_map_keeps_utm_poses_exactly_and_locates(path):
+    opened, (points, T) = Map.open(path), way_back()[-3]
+    assert (opened.places.T_map_lidar[7] == UTM @ first_lap()[7][1]).all()
+    assert pose_error(UTM @ T, opened.locate(points).pose)[0] < 0.1
+
+
+def test_the_densest_place_takes_under_50_kb(tmp_path):
+    map_of([(np.random.default_rng(0).uniform(-25, 25, (200_000, 3)), np.eye(4))]).save(tmp_path / "dense.map")
+    assert 15_000 < (tmp_path / "dense.map").stat().st_size < 50_000
+
+
+def test_the_stored_example_of_format_1_still_locates():
+    """Two places of the simulated lap. If this fails, old maps no longer work: raise the format's version."""
+    opened, (points, T) = Map.open(Path(__file__).with_name("format_1.map")), first_lap()[8]
+    match = opened.locate(points)
+    assert match.place == "0" and pose_error(T, match.pose)[0] < 0.1
+    fresh = map_of([first_lap()[7]]).places.descriptors[0]
+    assert opened.places.descriptors[0] @ fresh > 0.98
+
+
+def test_an_opened_map_grows_and_saves_over_itself(path):
+    opened, (points, T) = Map.open(path), first_lap()[40]
+    opened.add(points, UTM @ T, "ünï")
+    opened.save(path)
+    assert [Map.open(path).locate(first_lap()[row][0]).place for row in (3, 40)] == ["3", "ünï"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "raised"), [(KeyboardInterrupt(), KeyboardInterrupt), (OSError(28, "Full"), DataError)]
+)
+def test_an_interrupted_save_leaves_the_map_whole(path, monkeypatch, fault, raised):
+    def fail(_):
+        raise fault
+
+    before = path.read_bytes()
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(raised):
+        map_of(first_lap()[:2]).save(path)
+    assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: b"", "not a placerec map"),
+        (lambda data: b"\x80\x04" + data, "not a placerec map"),
+        (lambda data: data[:12], "truncated"),
+        (lambda data: data[:-1], "truncated"),
+        (lambda data: data[:900] + b"oops" + data[904:], "checksum"),
+        (lambda data: data[:8] + b"\x02" + data[9:], "format 2.*Upgrade"),
+    ],
+)
+def test_a_damaged_or_newer_map_is_refused(path, damage, message):
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(DataError, match=f"town.map.*{message}"):
+        Map.open(path)
+
+
+def test_a_place_is_read_and_checked_only_when_needed(path):
+    path.write_bytes(path.read_bytes()[:-4] + b"oops")
+    opened = Map.open(path)
+    with pytest.raises(DataError, match="place 14 is damaged"):
+        opened.locate(first_lap()[14][0])

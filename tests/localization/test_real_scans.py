@@ -1,0 +1,104 @@
+"""Real scans. benchmarks/bench_locate.py scores every NCLT query; these take a share, to stay quick."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import placerec
+from benchmarks.sensors import pose_error
+from placerec.datasets import bev_images, kitti
+from placerec.datasets.recording import read_recording
+from placerec.geometry.flakes import are_flakes
+from placerec.geometry.transforms import transform_points
+from placerec.geometry.voxels import voxel_labels, voxel_means
+from placerec.localization.drives import find_loops, map_drive
+from placerec.localization.reranker import GeometricReranker
+from placerec.simulation.weather import apply_weather
+from tests.localization.worlds import at, drifted, map_of
+
+
+@pytest.fixture(scope="module")
+def nclt(shared):
+    return read_recording(shared / "nclt_drive")
+
+
+@pytest.fixture(scope="module")
+def kitti_map(shared):
+    map_drive(built := placerec.Map(), read_recording(shared / "kitti_drive"))
+    return built
+
+
+def kitti_scan(shared, sequence, number):
+    return placerec.read_scan(shared / f"kitti/sequences/{sequence}/velodyne/{number:06d}.bin")
+
+
+def test_nclt_revisits_are_found_and_nothing_wrongly(nclt):
+    map_drive(built := placerec.Map(), nclt.select(slice(440)))
+    right = []
+    for index in range(480, len(nclt), 4):
+        match, distances = (
+            built.locate(nclt[index].points),
+            np.hypot(*(nclt.positions[:440] - nclt.positions[index]).T[:2]),
+        )
+        assert not match.found or (pose_error(nclt.T_world_lidar[index], match.pose) < (2, 5)).all()
+        if distances.min() < 5:
+            right.append(match.found and distances[int(match.place)] < 5)
+    assert len(right) > 30 and np.mean(right) >= 0.97
+
+
+def test_nclt_loops_undo_20_m_of_drift(nclt):
+    drive = nclt.select(slice(260, 640, 2))
+    truth, odometry = drive.T_world_lidar, drifted(drive.T_world_lidar, 0.055)
+    closer = find_loops(placerec.LoopCloser(), replace(drive, T_world_lidar=odometry))
+    apart = np.linalg.norm(drive.positions[:, None, :2] - drive.positions[:, :2], axis=2)
+    apart[drive.travelled[:, None] - drive.travelled < 80] = np.inf
+    revisits = np.flatnonzero(apart.min(axis=1) < 5)
+    assert np.isin(revisits, [loop.query for loop in closer.loops]).mean() >= 0.9
+    for loop in closer.loops:
+        assert (pose_error(np.linalg.inv(truth[loop.match]) @ truth[loop.query], loop.T_match_query) < (2, 5)).all()
+
+    def worst(poses):
+        relative = (np.linalg.inv(T[apart[revisits].argmin(axis=1)]) @ T[revisits] for T in (truth, poses))
+        return max(pose_error(*pair)[0] for pair in zip(*relative, strict=True))
+
+    assert worst(odometry) > 20 and worst(closer.optimised_poses()) < 1
+
+
+def test_kitti_finds_its_revisit_even_in_snow_and_no_other_street(shared, kitti_map):
+    drive = kitti.read_drive(shared / "kitti", "00")
+    T = dict(zip(drive.numbers, drive.T_world_lidar, strict=True))
+    T_map_52 = kitti_map.places.T_map_lidar[0] @ np.linalg.inv(T[15]) @ T[52]
+    expected, scan = T_map_52 @ np.loadtxt(shared / "expected/kitti00_T_52_4501.txt"), kitti_scan(shared, "00", 4501)
+    assert pose_error(expected, kitti_map.locate(scan).pose)[0] < 0.3
+    snowy = apply_weather(scan, "snow", "heavy", np.random.default_rng(0))
+    assert pose_error(expected, kitti_map.locate(snowy).pose)[0] < 0.5
+    others = [*shared.glob("kitti/sequences/08/velodyne/*"), *shared.glob("wads_snow/*.bin"), *shared.glob("sensors/*")]
+    assert len(others) == 7 and not any(kitti_map.locate(placerec.read_scan(path)).found for path in others)
+
+
+@pytest.mark.parametrize(("sequence", "first", "second"), [("00", 52, 4501), ("08", 720, 1500)])
+def test_real_pairs_register_at_any_yaw(shared, sequence, first, second):
+    expected = np.loadtxt(shared / f"expected/kitti{sequence}_T_{first}_{second}.txt")
+    target, source = kitti_scan(shared, sequence, first), kitti_scan(shared, sequence, second)
+    for yaw in range(0, 360, 67):
+        result = placerec.register(target, transform_points(at(yaw=yaw), source))
+        assert result.trusted and (pose_error(expected, result.T_target_source @ at(yaw=yaw)) < (0.1, 0.5)).all()
+
+
+def test_real_snow_is_mostly_removed_and_does_not_hide_a_place(shared):
+    points = np.fromfile(shared / "wads_snow/sample.bin", "<f4").reshape(-1, 4)
+    is_snow = np.fromfile(shared / "wads_snow/sample.label", "<u4") == 110
+    centroids, counts = voxel_means(points, 0.4)
+    of_snow = np.bincount(voxel_labels(points, 0.4)[0], is_snow) > counts / 2
+    kept = ~are_flakes(centroids, counts, 0.4)
+    assert kept[of_snow].mean() < 0.25 and kept[~of_snow].mean() > 0.9
+    match = map_of([(points[~is_snow], np.eye(4))]).locate(transform_points(at(yaw=75), points))
+    assert pose_error(at(yaw=-75), match.pose)[0] < 0.1
+
+
+def test_ready_made_bevs_are_reranked_but_not_verified(shared):
+    drive, candidates = bev_images.read_drive(shared / "kitti_bev", "00", random_yaw=True), np.array([900, 70, 60, 55])
+    assert GeometricReranker(refine=False)(drive[4501], drive, candidates, np.zeros(4)).scores.argmax() == 3
+    with pytest.raises(placerec.ConfigError, match="needs points"):
+        GeometricReranker(refine=True)(drive[4501], drive, candidates, np.zeros(4))
