@@ -20,7 +20,7 @@ class CameraDemoDataModule(PlaceDataModule):
     def __init__(
         self,
         root: Path = Path("data/camera_demo"),
-        labels: MatchRule = MatchRule(radius=5.0, negative_radius=8.0),
+        labels: MatchRule = MatchRule(radius=5.0, negative_radius=5.5),
         truth: MatchRule = MatchRule(radius=5.0),
         **kwargs: Any,
     ) -> None:

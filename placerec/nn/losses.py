@@ -1,5 +1,6 @@
 """Losses on a batch of descriptors."""
 
+import torch
 from torch import Tensor
 
 
@@ -16,3 +17,13 @@ def triplet_loss(descriptors: Tensor, positive: Tensor, negative: Tensor, margin
     losses = hinges.topk(min(negatives, len(descriptors)), dim=1).values.sum(dim=1)
     usable = positive.any(dim=1) & negative.any(dim=1)
     return (losses * usable).sum() / usable.sum().clamp(min=1)
+
+
+def lazy_triplet_loss(descriptors: Tensor, positive: Tensor, negative: Tensor, margin: float) -> Tensor:
+    """PointNetVLAD's loss: max(0, margin + d²(query, nearest positive) − d²(query, nearest negative)).
+
+    Each query mines its hardest negative from the whole batch. The arguments are those of `triplet_loss`.
+    """
+    similarities = (descriptors @ descriptors.T).detach().masked_fill(~positive, -2)
+    is_nearest = torch.zeros_like(positive).scatter(1, similarities.argmax(dim=1, keepdim=True), True)
+    return triplet_loss(descriptors, positive & is_nearest, negative, margin, negatives=1)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, pad
 
 from placerec.nn.dinov2 import PATCH
+from placerec.nn.pixels import imagenet_normalized
 from placerec.nn.vggt.layers import Block, rotary_turns
 
 _REGISTERS = 4
@@ -15,12 +16,6 @@ _POSITION_GRID = 37
 _DINO_EPS = 1e-6
 
 Grid = tuple[int, int]  # rows and columns of patches
-
-
-def imagenet_normalized(images: Tensor) -> Tensor:
-    """Of n×3×H×W RGB in 0-1."""
-    mean, std = images.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
-    return (images - mean) / std
 
 
 class _ImageStage(nn.Module):

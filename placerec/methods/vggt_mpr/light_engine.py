@@ -1,0 +1,37 @@
+"""A light geometry engine: DINOv2 tokens, depth completed from LiDAR alone, and patch matching."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from placerec.geometry.depth import complete_depth
+from placerec.geometry.keypoints import grey_levels
+from placerec.methods.vggt_mpr.engine import EngineSettings, GeometryEngine
+from placerec.nn.dinov2 import PATCH, FrozenDinov2
+from placerec.nn.patch_matching import match_keypoints
+from placerec.nn.pixels import as_rgb_batch
+
+
+class LightEngine(GeometryEngine):
+    def __init__(self, settings: EngineSettings, image_size: tuple[int, int]) -> None:
+        super().__init__(settings, image_size)
+        self.encoder, self.channels = FrozenDinov2(settings.dinov2, image_size), settings.dinov2.width
+
+    def load(self) -> None:
+        self.encoder.module()
+
+    def perceive(self, images: np.ndarray, sparse: np.ndarray | None = None) -> tuple[Tensor, np.ndarray | None]:
+        return self.pooled(self._tokens(images)), None if sparse is None else np.stack(
+            list(map(complete_depth, sparse))
+        )
+
+    def track(self, query: np.ndarray, keypoints: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        images = np.concatenate([query[None], candidates])
+        greys, points = (torch.from_numpy(array).to(self.device) for array in (grey_levels(images), keypoints))
+        with torch.autocast(self.device.type, enabled=False):
+            return match_keypoints(greys, self._tokens(images), points)[1].cpu().numpy()
+
+    def _tokens(self, images: np.ndarray) -> Tensor:
+        """n×H/14×W/14×C."""
+        tokens = self.encoder.tokens(lambda: as_rgb_batch(images, self.device), self.device, [[i] for i in images])
+        return tokens.float().unflatten(1, (-1, self.image_size[1] // PATCH))

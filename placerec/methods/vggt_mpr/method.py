@@ -1,0 +1,180 @@
+"""The method: frozen engine, fusion network, lazy triplet loss and re-ranker."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from placerec.datasets.sensor import Sensor
+from placerec.errors import ConfigError, DataError, require_positive
+from placerec.geometry.camera import Camera
+from placerec.geometry.depth import complete_depth
+from placerec.methods.base import Method
+from placerec.methods.optimization import Optimization
+from placerec.methods.preprocessing import UnusableFrame
+from placerec.methods.vggt_mpr.engine import EngineSettings, GeometryEngine
+from placerec.methods.vggt_mpr.light_engine import LightEngine
+from placerec.methods.vggt_mpr.reranking import RerankingSettings, TrackingReranker
+from placerec.methods.vggt_mpr.vggt_engine import VggtEngine
+from placerec.methods.vggt_mpr.views import ImageSettings, ViewPreprocessor
+from placerec.nn.fusion import FusionNetwork, FusionSettings
+from placerec.nn.losses import lazy_triplet_loss
+from placerec.nn.masks import MaskSettings, MobileSam
+
+
+@dataclass(frozen=True)
+class WeightFiles:
+    """Local copies of frozen weights. They belong to a machine, so no checkpoint stores them.
+
+    Attributes:
+        vggt: VGGT's model.safetensors or .pt. Null: the file that PLACEREC_VGGT names, or else a download.
+        mobile_sam: mobile_sam.pt. Null: the file that PLACEREC_MOBILE_SAM names, or else a download.
+    """
+
+    vggt: Path | None = None
+    mobile_sam: Path | None = None
+
+    def find(self, name: str) -> Path | None:
+        path = getattr(self, name) or os.environ.get(f"PLACEREC_{name.upper()}")
+        return Path(path).expanduser() if path else None
+
+
+class GlobalRetrieval(nn.Module):
+    """A batch from `ViewPreprocessor` to unit descriptors."""
+
+    def __init__(self, engine: GeometryEngine, settings: FusionSettings) -> None:
+        super().__init__()
+        self.engine, self.settings = engine, settings
+        self.fusion = FusionNetwork(settings, engine.channels, engine.grid)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        views, settings, features = inputs.flatten(0, 1), self.settings, {}
+        sparse = views[..., 3].float().contiguous().cpu().numpy()
+        dense, densify = None, settings.densify and settings.uses("lidar")
+        if settings.uses("camera"):
+            self.engine.device = inputs.device
+            images = views.to(torch.uint8)[..., :3].cpu().numpy()
+            features["camera"], dense = self.engine.perceive(images, sparse if densify else None)
+        elif densify:  # VGGT's depth would let the image back in
+            dense = np.stack(list(map(complete_depth, sparse)))
+        if settings.uses("lidar"):
+            features["lidar"] = torch.from_numpy(sparse if dense is None else dense).to(inputs.device)
+        return self.fusion({name: value.unflatten(0, inputs.shape[:2]) for name, value in features.items()})
+
+
+class VggtMpr(Method):
+    """Camera and LiDAR fused on a frozen geometry engine, and re-ranking by tracking keypoints.
+
+    Args:
+        images: The cameras and their images' size.
+        engine: The frozen geometry engine.
+        network: The trainable network.
+        reranking: The second stage, which `test` applies.
+        masks: How MobileSAM segments a query.
+        weights: Local copies of the frozen weights.
+        optimization: The optimiser and its schedule.
+        margin: The triplet margin, in squared descriptor distance.
+        branch_weight: Of the same loss on each modality's half of the descriptor, without which one idles.
+    """
+
+    name = "vggt_mpr"
+    network: GlobalRetrieval
+    preprocess: ViewPreprocessor
+
+    def __init__(
+        self,
+        images: ImageSettings = ImageSettings(),
+        engine: EngineSettings = EngineSettings(),
+        network: FusionSettings = FusionSettings(),
+        reranking: RerankingSettings = RerankingSettings(),
+        masks: MaskSettings = MaskSettings(),
+        weights: WeightFiles = WeightFiles(),
+        optimization: Optimization = Optimization(),
+        margin: float = 0.5,
+        branch_weight: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.image_settings, self.engine_settings, self.network_settings = images, engine, network
+        self.reranking, self.masks, self.weights = reranking, masks, weights
+        self.optimization, self.margin, self.branch_weight = optimization, margin, branch_weight
+        require_positive(self, "margin")
+        if branch_weight < 0:
+            raise ConfigError(f"branch_weight must be 0 or more, not {branch_weight}.")
+
+    def build(self, sensor: Sensor) -> None:
+        self.rebuild(self.stored_settings())
+
+    def stored_settings(self) -> dict[str, dict[str, Any]]:
+        return {
+            "images": asdict(self.image_settings) | {"cameras": list(self.image_settings.cameras)},
+            "engine": asdict(self.engine_settings),
+            "network": asdict(self.network_settings),
+        }
+
+    def rebuild(self, settings: dict[str, dict[str, Any]]) -> None:
+        # Cameras belong to the dataset, and the network takes any. So a config's cameras win over a checkpoint's.
+        cameras = tuple(self.image_settings.cameras or settings["images"]["cameras"])
+        if not cameras:
+            raise ConfigError(
+                "VGGT-MPR needs a camera. Name the dataset's, as in --model.images.cameras '[CAM_FRONT]'."
+            )
+        self.image_settings = images = replace(ImageSettings(**settings["images"]), cameras=cameras)
+        self.engine_settings = engine = EngineSettings(**settings["engine"])
+        self.network_settings = network = FusionSettings(**settings["network"])
+        size = images.height, images.width
+        frozen = (
+            VggtEngine(engine, size, self.weights.find("vggt")) if engine.name == "vggt" else LightEngine(engine, size)
+        )
+        self.network = GlobalRetrieval(frozen, network)
+        self.preprocess = ViewPreprocessor(images, needs_returns=not network.uses("camera"))
+
+    def setup(self, stage: str) -> None:
+        """Whatever is missing is reported now, not after hours of describing."""
+        super().setup(stage)
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        drives = [drive for drive, _ in data.described.frames] + (data.training_drives() if stage == "fit" else [])
+        for drive in filter(len, dict.fromkeys(drives)):
+            self.preprocess.require_images(drive)
+        self.network.engine.tracking_follows = stage == "test" and self.reranker() is not None
+        if self.network_settings.uses("camera"):
+            self.engine_settings = replace(self.engine_settings, fingerprint=self.network.engine.load())
+
+    def describe(self, points: np.ndarray, cameras: Sequence[Camera] = (), *, exact: bool = False) -> np.ndarray:
+        """One frame's descriptor, from one or more of the cameras that the model names. It is always `exact`."""
+        try:
+            return super().describe(points, cameras, exact=True)
+        except UnusableFrame as reason:
+            raise DataError(f"The scan {reason}. Pass its calibrated cameras, by those names, as cameras=.") from None
+
+    def reranker(self) -> TrackingReranker | None:
+        if not self.reranking.candidates or not self.network_settings.uses("camera"):
+            return None
+        self.network.engine.device, segment = self.device, None
+        if self.reranking.segmenter == "mobile_sam":
+            segment = MobileSam(self.masks, self.weights.find("mobile_sam"), self.device)
+        return TrackingReranker(self.network.engine, self.preprocess, self.reranking, segment)
+
+    def result_labels(self) -> dict[str, str]:
+        engine, uses_engine = self.engine_settings, self.network_settings.uses("camera")
+        light = f"light ({'' if engine.dinov2_pretrained else 'random '}DINOv2, not VGGT)"
+        label = engine.release if engine.name == "vggt" else light
+        return {"engine": label if uses_engine else "none", "modalities": self.network_settings.modalities}
+
+    def training_step(self, batch: dict[str, Tensor]) -> Tensor:
+        descriptors, rule = self(batch["inputs"]), (batch["positive"], batch["negative"], self.margin)
+        with torch.autocast(self.device.type, enabled=False):  # distances near 0 need float32
+            loss = lazy_triplet_loss(descriptors, *rule)
+            for half in descriptors.chunk(2, dim=1) if self.network_settings.modalities == "both" else ():
+                loss = loss + self.branch_weight * lazy_triplet_loss(normalize(half, dim=1), *rule)
+        self.log("train/loss", loss, prog_bar=True)
+        return loss
+
+    def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
+        return self.optimization.configure(self.parameters(), self.trainer)

@@ -1,0 +1,100 @@
+"""Re-ranking without training: track the query's keypoints into each candidate, and score the confidences."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from torch.nn.functional import normalize
+
+from placerec.datasets.drive import Drive, Frame
+from placerec.errors import ConfigError
+from placerec.geometry.depth import DepthView
+from placerec.geometry.keypoints import find_keypoints, is_sky_or_road, road_by_lidar
+from placerec.methods.vggt_mpr.engine import GeometryEngine
+from placerec.methods.vggt_mpr.views import ViewPreprocessor
+from placerec.retrieval.reranking import Reranker, Reranking
+
+_MIN_KEYPOINTS = 8
+
+
+@dataclass(frozen=True)
+class RerankingSettings:
+    """The paper publishes none of these constants, so all are ours.
+
+    Attributes:
+        candidates: How many of the best are looked at again; 0 turns re-ranking off.
+        skip_ratio: A candidate over this many times the best's squared descriptor distance is skipped. Null: none is.
+        segmenter: What finds the sky and the road: mobile_sam, or lidar, which needs no weights.
+        keypoints: The most that are tracked.
+        threshold: The confidence above which a point counts as found.
+        median_weight: Of the median confidence.
+        share_weight: Of the share of points that are found.
+        consistency_weight: Of 1 / (1 + the confidences' standard deviation).
+    """
+
+    candidates: int = 5
+    skip_ratio: float | None = 1.5
+    segmenter: Literal["mobile_sam", "lidar"] = "mobile_sam"
+    keypoints: int = 256
+    threshold: float = 0.5
+    median_weight: float = 1.0
+    share_weight: float = 1.0
+    consistency_weight: float = 0.25
+
+    def __post_init__(self) -> None:
+        if self.skip_ratio is not None and not self.skip_ratio >= 1:
+            raise ConfigError(f"skip_ratio must be 1 or more, or null, not {self.skip_ratio}.")
+        if min(self.candidates, self.median_weight, self.share_weight, self.consistency_weight) < 0:
+            raise ConfigError(f"Neither candidates nor a weight may be negative: {self}.")
+        if not 0 < self.threshold < 1 or self.keypoints < _MIN_KEYPOINTS:
+            raise ConfigError(f"threshold must lie between 0 and 1, and keypoints be at least {_MIN_KEYPOINTS}.")
+
+
+def correspondence_score(confidences: np.ndarray, settings: RerankingSettings) -> np.ndarray:
+    """One score a row of k×N confidences. Consistency weighs little, since finding nothing is consistent too."""
+    return (
+        settings.median_weight * np.median(confidences, axis=1)
+        + settings.share_weight * (confidences > settings.threshold).mean(axis=1)
+        + settings.consistency_weight / (1 + confidences.std(axis=1))
+    )
+
+
+@dataclass(eq=False)
+class TrackingReranker(Reranker):
+    engine: GeometryEngine
+    preprocess: ViewPreprocessor
+    settings: RerankingSettings
+    segment: Callable[[np.ndarray], np.ndarray] | None  # an image to its masks; None for the lidar segmenter
+
+    def __post_init__(self) -> None:
+        self.depth = self.settings.candidates
+
+    def __call__(self, query: Frame, database: Drive, candidates: np.ndarray, distances: np.ndarray) -> Reranking:
+        scores = np.full(len(candidates), -np.inf)  # what is not tracked keeps its place
+        ratio = self.settings.skip_ratio
+        close = len(distances) if ratio is None else np.count_nonzero(distances <= ratio * distances[0])
+        if close > 1:
+            view = self.preprocess.views(query)[0]
+            if len(keypoints := self.keypoints(view)) >= _MIN_KEYPOINTS:
+                images = [self._facing_alike(view, database[index]) for index in candidates[:close]]
+                confidences = self.engine.track(view.image, keypoints, np.stack(images))
+                scores[:close] = correspondence_score(confidences, self.settings)
+        return Reranking(scores)
+
+    def keypoints(self, view: DepthView) -> np.ndarray:
+        if self.segment is None:
+            dropped = road_by_lidar(view)  # a clear sky has no corners
+        else:
+            masks = self.segment(view.image)
+            dropped = masks[is_sky_or_road(masks, view)].any(axis=0)
+        return find_keypoints(view.image, ~dropped, self.settings.keypoints)
+
+    def _facing_alike(self, query: DepthView, candidate: Frame) -> np.ndarray:
+        """The candidate's image that is most like the query's: the rear one, say, if it passed the other way."""
+        images = [view.image for view in self.preprocess.views(candidate)]
+        if len(images) == 1:
+            return images[0]
+        embeddings = self.engine.perceive(np.stack([query.image, *images]))[0].flatten(1, 2)
+        embeddings = normalize(embeddings - embeddings.mean(dim=(0, 1)), dim=2)
+        return images[int((embeddings[0] @ embeddings[1:].mT).amax(dim=2).mean(dim=1).argmax())]

@@ -1,0 +1,113 @@
+"""VGGT as the geometry engine."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from placerec.cache import Entry
+from placerec.errors import CheckpointError, ConfigError
+from placerec.geometry.depth import merge_depth
+from placerec.methods.vggt_mpr.engine import EngineSettings, GeometryEngine
+from placerec.nn.pixels import as_rgb_batch
+from placerec.nn.runtime import has_fast_bfloat16
+from placerec.nn.vggt import weights
+from placerec.nn.vggt.model import Vggt
+from placerec.nn.vggt.tracker import MIN_SIDE
+
+_PAIRS_AT_ONCE = 5  # bounds the memory, whatever the number of candidates
+
+
+class VggtEngine(GeometryEngine):
+    """Each image passes alone, so that what is cached for it does not depend on its batch."""
+
+    def __init__(self, settings: EngineSettings, image_size: tuple[int, int], path: Path | None = None) -> None:
+        super().__init__(settings, image_size)
+        if min(image_size) < MIN_SIDE:
+            raise ConfigError(f"VGGT needs images of at least {MIN_SIDE} pixels a side, not {image_size}.")
+        self.path, self.shape = path, weights.RELEASES[settings.release].shape
+        self.channels = 2 * self.shape.width
+        self._model: Vggt | None = None
+
+    def load(self) -> str | None:
+        if self._model is None:
+            path = self.path or weights.fetch(self.settings.release)
+            with torch.inference_mode(False):
+                model = weights.load_vggt(path, self.shape)
+            fingerprint = weights.fingerprint(model)
+            if self.settings.fingerprint not in (None, fingerprint):
+                raise CheckpointError(
+                    f"{path}: not the VGGT weights that this model was trained on, so its descriptors would mean "
+                    "nothing. Pass those as --model.weights.vggt, or train anew with engine.fingerprint null."
+                )
+            self._model, self.settings = model, replace(self.settings, fingerprint=fingerprint)
+        return self.settings.fingerprint
+
+    @property
+    def model(self) -> Vggt:
+        self.load()
+        assert self._model is not None
+        with torch.inference_mode(False):
+            return self._model if next(self._model.parameters()).device == self.device else self._model.to(self.device)
+
+    @torch.no_grad()
+    def perceive(self, images: np.ndarray, sparse: np.ndarray | None = None) -> tuple[Tensor, np.ndarray | None]:
+        embeddings, relative = zip(*map(self._perceive_one, images), strict=True)
+        dense = None if sparse is None else np.stack(list(map(merge_depth, relative, sparse)))
+        return torch.from_numpy(np.stack(embeddings)).to(self.device).float(), dense
+
+    @torch.no_grad()
+    def track(self, query: np.ndarray, keypoints: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        """A batch of pairs. One sequence of all k + 1 images would be cheaper, but would change the scores."""
+        encoded_query, confidences = self._encoded(query, keep=True), []
+        for start in range(0, len(candidates), _PAIRS_AT_ONCE):
+            encoded = torch.cat([self._encoded(image, keep=True) for image in candidates[start:][:_PAIRS_AT_ONCE]])
+            layers = self._aggregated([encoded_query, encoded])
+            with self._precision(reduced=False):
+                points = torch.from_numpy(keypoints).to(self.device).expand(len(encoded), -1, -1)
+                confidences.append(self.model.track(layers, points).confidence[:, 1])
+        return torch.cat(confidences).cpu().numpy()
+
+    def _perceive_one(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Its embedding and relative depth, rounded to float16 whether or not they come from the cache."""
+        entries = self._entry("embeddings", image, self.grid), self._entry("depths", image)
+        embedding, log_depth = (entry.read() for entry in entries)
+        if embedding is None or log_depth is None:
+            layers = self._aggregated([self._encoded(image, keep=self.tracking_follows)])
+            with self._precision(reduced=False):
+                # The last round has no norm after it. Normalising keeps its few huge channels within float16.
+                tokens = torch.layer_norm(layers[-1][0], [self.channels])
+                computed = self.pooled(tokens)[0], self.model.depth(layers)[0][0, 0].log().clamp(-30, 30)
+            embedding, log_depth = (e.write(c.half().cpu().numpy()) for e, c in zip(entries, computed, strict=True))
+        return embedding, np.exp(log_depth, dtype=np.float32)
+
+    def _encoded(self, image: np.ndarray, keep: bool) -> Tensor:
+        """The per-image stage, which is 30% of a pair's work. It is kept unrounded, so that scores stay exact."""
+        entry = self._entry("image_tokens", image)
+        if (tokens := entry.read()) is None:
+            with self._precision(reduced=True):
+                tokens = self.model.encode(as_rgb_batch(image[None], self.device)).float().cpu().numpy()
+            if keep:
+                entry.write(tokens)
+        return torch.from_numpy(tokens).to(self.device)
+
+    def _aggregated(self, frames: list[Tensor]) -> list[Tensor]:
+        with self._precision(reduced=True):
+            return [layer.float() for layer in self.model.aggregate(frames)]
+
+    @property
+    def _bfloat16(self) -> bool:
+        return self.settings.bfloat16 and has_fast_bfloat16(self.device.type)
+
+    def _precision(self, reduced: bool) -> torch.autocast:
+        """Overrides the trainer's. Without its cache, autocast holds no second copy of the weights."""
+        return torch.autocast(self.device.type, torch.bfloat16, reduced and self._bfloat16, cache_enabled=False)
+
+    def _entry(self, kind: str, image: np.ndarray, *more: object) -> Entry:
+        return Entry(f"vggt_{kind}", [self.load(), self.device.type, self._bfloat16, image.shape, image, *more])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_model": None}
