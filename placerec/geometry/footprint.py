@@ -86,15 +86,17 @@ class Footprint:
         """The likeliest poses of this footprint in the other's frame, best first."""
         fit = _fit_by_turn(np.einsum("hr,hr->h", other.signature, self.signature.conj()))
         peaks = np.flatnonzero((fit >= np.roll(fit, 1)) & (fit >= np.roll(fit, -1)))
-        target, poses = other._whitened_at(0), []
-        for turn in peaks[np.argsort(-fit[peaks])[:_YAW_GUESSES]].tolist():
-            yaw, source = math.pi * turn / _TURNS, self._whitened_at(turn)
-            # Half a turn more conjugates the spectrum.
-            for extra, product in ((0, target * source.conj()), (math.pi, target * source)):
-                correlation = fft.irfft2(product, norm="forward")
-                best = divmod(int(correlation.argmax()), SIZE)
-                x, y = (((index + SIZE // 2) % SIZE - SIZE // 2) * self.cell for index in best)
-                poses.append(PlanarPose(float(correlation[best]) / 2, x, y, yaw + extra))
+        turns = peaks[np.argsort(-fit[peaks])[:_YAW_GUESSES]].tolist()
+        sources = np.array([self._whitened_at(turn) for turn in turns])
+        # Half a turn more conjugates a spectrum.
+        yaws = [math.pi * (turn / _TURNS + half) for half in (0, 1) for turn in turns]
+        products = np.concatenate([sources.conj(), sources])
+        products *= other._whitened_at(0)
+        poses = []
+        for yaw, correlation in zip(yaws, fft.irfft2(products, norm="forward", overwrite_x=True), strict=True):
+            best = divmod(int(correlation.argmax()), SIZE)
+            x, y = (((index + SIZE // 2) % SIZE - SIZE // 2) * self.cell for index in best)
+            poses.append(PlanarPose(float(correlation[best]) / 2, x, y, yaw))
         return sorted(poses, key=lambda each: -each.score)
 
     def _whitened_at(self, turn: int) -> np.ndarray:
@@ -114,7 +116,7 @@ def _fit_by_turn(products: np.ndarray) -> np.ndarray:
 
 
 def _unit(values: np.ndarray) -> np.ndarray:
-    return values / np.float32(math.sqrt(np.vdot(values, values).real) + 1e-9)
+    return values * np.float32(1 / (math.sqrt(np.vdot(values, values).real) + 1e-9))
 
 
 def _whitened(spectrum: np.ndarray) -> np.ndarray:

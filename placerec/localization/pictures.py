@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _MOST_PLACES = 500
 _CLOSE_UP_VOXELS = 125
-_GREY, _BLUE, _RED = (0.45, 0.45, 0.45), (0.0, 0.45, 0.7), (0.84, 0.2, 0.0)
+_GREY, _PALE, _BLUE, _RED = (0.45, 0.45, 0.45), (0.7, 0.7, 0.7), (0.0, 0.45, 0.7), (0.84, 0.2, 0.0)
 
 Located = Sequence[tuple[str, Scene, np.ndarray]]  # each scan's name, its scene and T_map_scan
 
@@ -40,12 +40,12 @@ def draw_map(places: Places, located: Located, path: Path) -> None:
     """The whole map, and a close-up of the first located scan."""
     titles = [f"{len(places)} places", *(name for name, _, _ in located[:1])]
     figure, all_axes = _figure(places, titles)
-    ground, cloud = places.ground_axes, _map_points(places, located, with_flat=False)
+    ground, cloud = places.ground_axes, _map_points(places, located)
     for axes in all_axes:
         axes.plot(*cloud[:, ground].T, ".", color=_GREY, markersize=1, markeredgewidth=0, alpha=0.5)
         axes.plot(*places.positions[:, ground].T, ".", color=_BLUE, markersize=3)
         for _, scene, T_map_scan in located:
-            points = _in_map(scene, T_map_scan, with_flat=False)
+            points = _in_map(scene, T_map_scan)
             axes.plot(*points[:, ground].T, ".", color=_RED, markersize=2, markeredgewidth=0)
             axes.plot(*T_map_scan[ground, 3], "*", color=_RED, markersize=14, markeredgecolor="black")
     if located:
@@ -55,25 +55,25 @@ def draw_map(places: Places, located: Located, path: Path) -> None:
 
 
 def open3d_geometries(places: Places, located: Located) -> list:
-    """The map's points, its places and each located scan. They are centred, as OpenGL draws in float32."""
+    """The map's upright points, its places and each located scan. They are centred, as OpenGL draws in float32."""
     import open3d
 
-    layers = [(_map_points(places, located, with_flat=True), _GREY), (places.positions, _BLUE)]
-    layers += [(_in_map(scene, T_map_scan, with_flat=True), _RED) for _, scene, T_map_scan in located]
+    layers = [(_map_points(places, located), _PALE), (places.positions, _BLUE)]
+    layers += [(_in_map(scene, T_map_scan), _RED) for _, scene, T_map_scan in located]
     centre = places.positions.mean(axis=0)
     clouds = [open3d.geometry.PointCloud(open3d.utility.Vector3dVector(points - centre)) for points, _ in layers]
     return [cloud.paint_uniform_color(colour) for cloud, (_, colour) in zip(clouds, layers, strict=True)]
 
 
-def _map_points(places: Places, located: Located, with_flat: bool) -> np.ndarray:
+def _map_points(places: Places, located: Located) -> np.ndarray:
     every = np.arange(len(places))
     rows = {*every[:: len(places) // _MOST_PLACES + 1], *(places.nearest(T[:3, 3], every) for _, _, T in located)}
-    return np.concatenate([_in_map(places.scene(row), places.T_map_lidar[row], with_flat) for row in rows])
+    return np.concatenate([_in_map(places.scene(row), places.T_map_lidar[row]) for row in rows])
 
 
-def _in_map(scene: Scene, T_map_lidar: np.ndarray, with_flat: bool) -> np.ndarray:
+def _in_map(scene: Scene, T_map_lidar: np.ndarray) -> np.ndarray:
     T_map_level = T_map_lidar @ scene.T_level_lidar.T
-    return (scene.points if with_flat else scene.upright) @ T_map_level[:3, :3].T + T_map_level[:3, 3]
+    return scene.upright @ T_map_level[:3, :3].T + T_map_level[:3, 3]
 
 
 def _figure(places: Places, titles: list[str]) -> tuple["Figure", list["Axes"]]:

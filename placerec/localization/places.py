@@ -1,7 +1,6 @@
 """What a map holds about each of its places."""
 
 import zlib
-from collections import OrderedDict
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -39,7 +38,7 @@ class Places:
     def __post_init__(self) -> None:
         self._ends = np.cumsum(self._table["upright"] + self._table["flat"], dtype=np.int64)
         self._added_points: list[np.ndarray] = []
-        self._surfaces: OrderedDict[int, Surface] = OrderedDict()
+        self._surfaces: dict[int, Surface] = {}
 
     def __len__(self) -> int:
         return len(self.names)
@@ -105,7 +104,7 @@ class Places:
         """Successive scans ask for the same places, so the latest are kept."""
         surface = self._surfaces[row] = self._surfaces.pop(row, None) or Surface(self.scene(row))
         if len(self._surfaces) > _SURFACES_KEPT:
-            self._surfaces.popitem(last=False)
+            del self._surfaces[next(iter(self._surfaces))]
         return surface
 
     def nearest(self, position: np.ndarray, rows: np.ndarray) -> int:

@@ -46,7 +46,7 @@ def g2o_lines(T_odometry_lidar: np.ndarray, loops: Sequence[Loop]) -> Iterator[s
 
 def _steps(T_world_lidar: np.ndarray) -> Iterator[tuple[int, int, np.ndarray, np.ndarray]]:
     for index, T in enumerate(np.linalg.inv(T_world_lidar[:-1]) @ T_world_lidar[1:]):
-        yield index, index + 1, T, _ODOMETRY_SIGMAS * np.sqrt(max(np.linalg.norm(T[:3, 3]), _SHORTEST_STEP))
+        yield index, index + 1, T, _ODOMETRY_SIGMAS * np.linalg.norm(T[:3, 3]).clip(min=_SHORTEST_STEP) ** 0.5
 
 
 def _corroborated(T_world_lidar: np.ndarray, loops: Sequence[Loop]) -> list[Loop]:

@@ -1,7 +1,5 @@
 """Geometric verification as a re-ranker of any LiDAR method's candidates."""
 
-from collections import OrderedDict
-
 import numpy as np
 
 from placerec.datasets.drive import Drive, Frame
@@ -27,7 +25,7 @@ class GeometricReranker(Reranker):
 
     def __init__(self, refine: bool, voxel: float = OUTDOOR_VOXEL) -> None:
         self.refine, self.voxel = refine, voxel
-        self._views: OrderedDict[tuple[object, int], Surface | Footprint] = OrderedDict()
+        self._views: dict[tuple[object, int], Surface | Footprint] = {}
 
     def __call__(self, query: Frame, database: Drive, candidates: np.ndarray, distances: np.ndarray) -> Reranking:
         own, views = view_of(query, self.voxel), [self._view(database, index) for index in candidates]
@@ -56,5 +54,5 @@ class GeometricReranker(Reranker):
         key = database.source, int(database.rows[index])
         view = self._views[key] = self._views.pop(key, None) or view_of(database[index], self.voxel)
         if len(self._views) > _KEPT:
-            self._views.popitem(last=False)
+            del self._views[next(iter(self._views))]
         return view

@@ -8,6 +8,7 @@ from benchmarks.sensors import LIDARS, Lidar, pose_error, spinning
 from placerec.geometry.footprint import Footprint
 from placerec.geometry.voxels import voxel_means
 from placerec.simulation.route import OUTER_LANE, Leg
+from placerec.simulation.town import Town
 from tests.localization.worlds import LIDAR, RING, TOWN, at, boxes, first_lap, map_of, other_town, way_back
 
 
@@ -16,10 +17,10 @@ def town_map():
     return map_of(first_lap())
 
 
-def assert_mostly_found_and_never_wrong(built, scans, share=0.6):
+def assert_mostly_found_and_never_wrong(built, scans):
     matches = [(built.locate(points), T) for points, T in scans]
     errors = np.array([pose_error(T, match.pose) for match, T in matches if match.found])
-    assert len(errors) >= share * len(scans)
+    assert len(errors) >= 0.6 * len(scans)
     assert (errors < (0.3, 1)).all()
 
 
@@ -64,11 +65,13 @@ def test_every_sensor_finds_itself_and_no_stranger(name):
     assert not any(built.locate(points).found for points, _ in lidar.drive(TOWN, [Leg(RING[2:4], 1)], 20, rng))
 
 
-def test_a_70_degree_view_finds_fewer_places_but_none_wrongly():
-    """It often shows one corner and little else, which is too little to be sure."""
-    lidar, rng = LIDARS["70° rosette"], np.random.default_rng(3)
-    built = map_of(lidar.drive(TOWN, [Leg(RING, 0)], 4, rng))
-    assert_mostly_found_and_never_wrong(built, lidar.drive(TOWN, [Leg(RING, 1)], 15, rng), share=0.3)
+def test_a_70_degree_view_finds_a_street_that_has_houses_ahead():
+    """At the edge of a town it shows one corner and little else, which is too little to be sure."""
+    lidar, rng, town = LIDARS["70° rosette"], np.random.default_rng(3), Town(31, blocks=3)
+    street = [(crossing, 1) for crossing in range(4)]
+    built = map_of(lidar.drive(town, [Leg(street, 0)], 4, rng))
+    assert_mostly_found_and_never_wrong(built, lidar.drive(town, [Leg(street, 1, OUTER_LANE)], 12, rng))
+    assert not any(built.locate(points).found for points, _ in lidar.drive(TOWN, [Leg(RING, 1)], 20, rng))
 
 
 @pytest.mark.parametrize("name", ["upside down", "camera axes", "tilted 27°"])

@@ -77,6 +77,16 @@ def test_kitti_finds_its_revisit_even_in_snow_and_no_other_street(shared, kitti_
     assert len(others) == 7 and not any(kitti_map.locate(placerec.read_scan(path)).found for path in others)
 
 
+def test_kitti_cut_to_a_70_degree_view_is_still_found(shared):
+    scans = [
+        (frame.points[np.abs(np.arctan2(frame.points[:, 1], frame.points[:, 0])) < np.radians(35)], frame.T_world_lidar)
+        for frame in read_recording(shared / "kitti_drive")
+    ]
+    built = map_of(scans[::2])
+    errors = [pose_error(T, match.pose)[0] for points, T in scans[1::2] if (match := built.locate(points)).found]
+    assert len(errors) >= 8 and max(errors) < 1
+
+
 @pytest.mark.parametrize(("sequence", "first", "second"), [("00", 52, 4501), ("08", 720, 1500)])
 def test_real_pairs_register_at_any_yaw(shared, sequence, first, second):
     expected = np.loadtxt(shared / f"expected/kitti{sequence}_T_{first}_{second}.txt")
