@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from drift import score_loops
 from plain import plain_range_image
 from scan_context import ScanContextIndex, scan_context
 from sensors import Lidar, pose_error, spinning
@@ -102,6 +103,9 @@ if __name__ == "__main__":
     folder = Path(sys.argv[1] if len(sys.argv) > 1 else "data")
     if not all((folder / name).is_dir() for name in ("kitti", "kitti_drive", "nclt_drive")):
         sys.exit(f"{folder}: pass a folder that holds kitti, kitti_drive and nclt_drive. docs/mapping.md lists them.")
-    score_recall(read_recording(folder / "nclt_drive"))
+    score_recall(nclt := read_recording(folder / "nclt_drive"))
+    print("\nLoops of the NCLT drive, with a gyroscope bias of 0.054° a metre")
+    for name, value in score_loops(nclt, 0.054).items():
+        print(f"  {name:<48}{value:9.3g}")
     with tempfile.TemporaryDirectory() as scratch:
         time_locating(folder, Path(scratch) / "bench.map")

@@ -11,13 +11,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.drift import drifted
 from benchmarks.sensors import pose_error
 from placerec import Map
 from placerec.datasets.recording import ODOMETRY, read_recording
 from placerec.io.poses import poses_from_quaternions, read_poses
 from placerec.localization.drives import append_drive, map_drive
 from placerec.localization.pictures import open3d_geometries
-from tests.localization.worlds import at, drifted, first_lap, map_of, other_town, poses_of, way_back, write_drive
+from tests.localization.worlds import at, first_lap, map_of, other_town, poses_of, way_back, write_drive
 
 
 @pytest.fixture(scope="module")

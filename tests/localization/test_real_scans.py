@@ -1,21 +1,21 @@
 """Real scans. benchmarks/bench_locate.py scores every NCLT query; these take a share, to stay quick."""
 
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import placerec
+from benchmarks.drift import score_loops
 from benchmarks.sensors import pose_error
 from placerec.datasets import bev_images, kitti
 from placerec.datasets.recording import read_recording
 from placerec.geometry.flakes import are_flakes
 from placerec.geometry.transforms import transform_points
 from placerec.geometry.voxels import voxel_labels, voxel_means
-from placerec.localization.drives import find_loops, map_drive
+from placerec.localization.drives import map_drive
 from placerec.localization.reranker import GeometricReranker
 from placerec.simulation.weather import apply_weather
-from tests.localization.worlds import at, drifted, map_of
+from tests.localization.worlds import at, map_of
 
 
 @pytest.fixture(scope="module")
@@ -48,21 +48,10 @@ def test_nclt_revisits_are_found_and_nothing_wrongly(nclt):
 
 
 def test_nclt_loops_undo_20_m_of_drift(nclt):
-    drive = nclt.select(slice(260, 640, 2))
-    truth, odometry = drive.T_world_lidar, drifted(drive.T_world_lidar, 0.055)
-    closer = find_loops(placerec.LoopCloser(), replace(drive, T_world_lidar=odometry))
-    apart = np.linalg.norm(drive.positions[:, None, :2] - drive.positions[:, :2], axis=2)
-    apart[drive.travelled[:, None] - drive.travelled < 80] = np.inf
-    revisits = np.flatnonzero(apart.min(axis=1) < 5)
-    assert np.isin(revisits, [loop.query for loop in closer.loops]).mean() >= 0.9
-    for loop in closer.loops:
-        assert (pose_error(np.linalg.inv(truth[loop.match]) @ truth[loop.query], loop.T_match_query) < (2, 5)).all()
-
-    def worst(poses):
-        relative = (np.linalg.inv(T[apart[revisits].argmin(axis=1)]) @ T[revisits] for T in (truth, poses))
-        return max(pose_error(*pair)[0] for pair in zip(*relative, strict=True))
-
-    assert worst(odometry) > 20 and worst(closer.optimised_poses()) < 1
+    score = score_loops(nclt.select(slice(260, 640, 2)), 0.055)
+    assert score["revisits"] > 60 and score["closed"] >= 0.9 * score["revisits"]
+    assert score["worst loop, m"] < 2 and score["worst loop, degrees"] < 5
+    assert score["worst gap before, m"] > 20 and score["worst gap after, m"] < 1
 
 
 def test_kitti_finds_its_revisit_even_in_snow_and_no_other_street(shared, kitti_map):

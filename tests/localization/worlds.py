@@ -47,14 +47,6 @@ def other_town():
     return LIDAR.drive(town, [Leg(ring_road(town), 0)], 30, np.random.default_rng(2))
 
 
-def drifted(poses, degrees_a_metre):
-    """As from odometry with a biased gyroscope."""
-    result = [poses[0]]
-    for step in np.linalg.inv(poses[:-1]) @ poses[1:]:
-        result.append(result[-1] @ step @ at(yaw=degrees_a_metre * np.linalg.norm(step[:3, 3])))
-    return np.array(result)
-
-
 def poses_of(scans):
     return np.array([T for _, T in scans])
 
