@@ -8,6 +8,7 @@ import numpy as np
 from placerec.errors import DataError
 from placerec.geometry.registration import Surface
 from placerec.geometry.scene import Scene
+from placerec.localization.recent import Recent
 
 STEPS_PER_VOXEL = 64  # points are stored as int16
 PLACE = np.dtype(
@@ -38,7 +39,7 @@ class Places:
     def __post_init__(self) -> None:
         self._ends = np.cumsum(self._table["upright"] + self._table["flat"], dtype=np.int64)
         self._added_points: list[np.ndarray] = []
-        self._surfaces: dict[int, Surface] = {}
+        self._surfaces: Recent[Surface] = Recent(_SURFACES_KEPT)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -102,10 +103,7 @@ class Places:
 
     def surface(self, row: int) -> Surface:
         """Successive scans ask for the same places, so the latest are kept."""
-        surface = self._surfaces[row] = self._surfaces.pop(row, None) or Surface(self.scene(row))
-        if len(self._surfaces) > _SURFACES_KEPT:
-            del self._surfaces[next(iter(self._surfaces))]
-        return surface
+        return self._surfaces.get(row, lambda: Surface(self.scene(row)))
 
     def nearest(self, position: np.ndarray, rows: np.ndarray) -> int:
         offsets = self.positions[rows] - position

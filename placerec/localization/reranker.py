@@ -7,6 +7,7 @@ from placerec.errors import ConfigError
 from placerec.geometry.footprint import Footprint, similarities
 from placerec.geometry.registration import WORTH_REFINING, Surface
 from placerec.geometry.scene import OUTDOOR_VOXEL
+from placerec.localization.recent import Recent
 from placerec.localization.search import MOST_TRIES, SHORTLIST
 from placerec.methods.training_free import footprint_of, view_of
 from placerec.retrieval.reranking import Reranker, Reranking
@@ -25,7 +26,7 @@ class GeometricReranker(Reranker):
 
     def __init__(self, refine: bool, voxel: float = OUTDOOR_VOXEL) -> None:
         self.refine, self.voxel = refine, voxel
-        self._views: dict[tuple[object, int], Surface | Footprint] = {}
+        self._views: Recent[Surface | Footprint] = Recent(_KEPT)
 
     def __call__(self, query: Frame, database: Drive, candidates: np.ndarray, distances: np.ndarray) -> Reranking:
         own, views = view_of(query, self.voxel), [self._view(database, index) for index in candidates]
@@ -52,7 +53,4 @@ class GeometricReranker(Reranker):
 
     def _view(self, database: Drive, index: int) -> Surface | Footprint:
         key = database.source, int(database.rows[index])
-        view = self._views[key] = self._views.pop(key, None) or view_of(database[index], self.voxel)
-        if len(self._views) > _KEPT:
-            del self._views[next(iter(self._views))]
-        return view
+        return self._views.get(key, lambda: view_of(database[index], self.voxel))

@@ -1,6 +1,5 @@
 """Real scans. benchmarks/bench_locate.py scores every NCLT query; these take a share, to stay quick."""
 
-
 import numpy as np
 import pytest
 
