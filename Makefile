@@ -31,5 +31,15 @@ test: lint
 test-full: test
 	$(BIN)/pytest -m install
 
+# DATA holds the real samples that docs/performance.md lists.
+DATA ?= data
+SCAN = $(DATA)/kitti/sequences/00/velodyne/000000.bin
+
 bench: setup
-	for script in benchmarks/bench_*.py; do $(BIN)/python $$script || exit 1; done
+	$(BIN)/python benchmarks/bench_overlap_transformer.py $(DATA)/kitti
+	$(BIN)/python benchmarks/bench_clav.py $(DATA)/kitti
+	$(BIN)/python benchmarks/bench_reranking.py
+	$(BIN)/python benchmarks/bench_locate.py $(DATA)
+	$(BIN)/python benchmarks/bench_weather.py $(SCAN)
+	$(BIN)/python benchmarks/bench_reading.py $(SCAN)
+	$(BIN)/python benchmarks/bench_indexing.py

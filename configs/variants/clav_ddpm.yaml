@@ -2,3 +2,4 @@
 model:
   init_args:
     denoiser: {kind: ddpm, steps: 50}
+    objective: {through_denoiser: false}

@@ -3,3 +3,4 @@ model:
   init_args:
     denoiser: {steps: 50}
     head: {views: 1}
+    objective: {through_denoiser: false}

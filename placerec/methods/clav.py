@@ -49,7 +49,7 @@ class Objective:
         background_weight: The denoising weight of a nearly empty patch; the others have 1.
         temperature: Of Smooth-AP's sigmoid, in cosine similarity.
         top_positives: How many positives of a query Smooth-AP ranks.
-        through_denoiser: Let the descriptor's loss train the denoiser too.
+        through_denoiser: Let the descriptor's loss train the denoiser too. Its memory grows with the steps.
         chunk_size: Frames whose activations are in memory at once. It changes no gradient.
     """
 
@@ -58,8 +58,8 @@ class Objective:
     background_weight: float = 0.1
     temperature: float = 0.01
     top_positives: int = 4
-    through_denoiser: bool = False
-    chunk_size: int = 8
+    through_denoiser: bool = True
+    chunk_size: int = 2
 
     def __post_init__(self) -> None:
         require_positive(self, "descriptor_weight", "temperature", "top_positives", "chunk_size")
