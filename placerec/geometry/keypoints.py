@@ -23,7 +23,7 @@ def is_sky_or_road(masks: np.ndarray, view: DepthView) -> np.ndarray:
     above = np.arange(len(returns)) < view.K[1, 2]
     gradient = np.hypot(*np.gradient(grey_levels(view.image)))
 
-    def judge(mask: np.ndarray) -> bool:
+    def judge(mask: np.ndarray) -> np.bool:
         share_above = mask[above].sum() / mask.sum()
         is_unseen = returns[mask].mean() <= _FEW_RETURNS * returns.mean()
         if share_above >= _ONE_SIDED:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_avg_pool2d, normalize
+from torch.nn.functional import normalize
 
 from placerec.errors import ConfigError, require_positive
 from placerec.nn.dinov2 import PATCH
@@ -67,13 +67,15 @@ class _VisualEncoder(nn.Module):
 
 
 class _DepthEncoder(nn.Module):
-    """n×H×W metres, 0 where unknown, to n×width×H/14×W/14."""
+    """n×H×W metres, 0 where unknown, to maps with a cell for every `pooling` patches a side."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, pooling: int) -> None:
         super().__init__()
         half = (width + 1) // 2
         self.layers = nn.Sequential(
-            _convolution(2, half, PATCH // 2, PATCH // 2), _convolution(half, width, 3, 2, padding=1)
+            _convolution(2, half, PATCH // 2, PATCH // 2),
+            _convolution(half, width, 3, 2, padding=1),
+            nn.AvgPool2d(pooling, ceil_mode=True),
         )
 
     def forward(self, depth: Tensor) -> Tensor:
@@ -103,12 +105,11 @@ class FusionNetwork(nn.Module):
     With both modalities, a descriptor's first half starts from the camera's NetVLAD and its second from the LiDAR's.
     """
 
-    def __init__(self, settings: FusionSettings, channels: int, grid: tuple[int, int]) -> None:
+    def __init__(self, settings: FusionSettings, channels: int, grid: tuple[int, int], pooling: int) -> None:
         super().__init__()
         names, width, size = _MODALITIES[settings.modalities], settings.width, settings.descriptor_size
-        self.grid = grid
         self.encoders = nn.ModuleDict(
-            {n: _VisualEncoder(channels, width) if n == "camera" else _DepthEncoder(width) for n in names}
+            {n: _VisualEncoder(channels, width) if n == "camera" else _DepthEncoder(width, pooling) for n in names}
         )
         # Shared, so that a token can find its counterpart in the other modality.
         self.positions = nn.Parameter(nn.init.normal_(torch.empty(grid[0] * grid[1], width), std=0.2))
@@ -127,9 +128,9 @@ class FusionNetwork(nn.Module):
         """B×D, from "camera": B×V×h×w×C embeddings and "lidar": B×V×H×W depth, for V views."""
         batch = len(next(iter(inputs.values())))
         maps = [encoder(inputs[name].flatten(0, 1)) for name, encoder in self.encoders.items()]
-        tokens = [adaptive_avg_pool2d(each, self.grid).flatten(2).mT + self.positions for each in maps]
-        for visual, depth in self.inter_modal:  # type: ignore[misc]
-            tokens = [visual(tokens[0], tokens[1]), depth(tokens[1], tokens[0])]  # within each view
+        tokens = [each.flatten(2).mT + self.positions for each in maps]
+        for pair in self.inter_modal:  # within each view
+            tokens = [block(tokens[own], tokens[1 - own]) for own, block in enumerate(pair.children())]
         pooled = [
             netvlad(transformer(each.reshape(batch, -1, each.shape[2])))  # across all views
             for each, transformer, netvlad in zip(tokens, self.intra_modal, self.netvlads, strict=True)

@@ -47,7 +47,7 @@ class _Laps(Trip):
 
     def scan(self, frame: int, T_vehicle_lidar: np.ndarray, beams: RangeProjection) -> np.ndarray:
         points, weather = super().scan(frame, T_vehicle_lidar, beams), self.laps[self.visits[frame]].weather
-        return apply_weather(points, *weather, self._rng) if weather else points
+        return apply_weather(points, weather[0], weather[1], self._rng) if weather else points
 
     def view(self, frame: int, camera: MountedCamera) -> View:
         self.lighting = self.laps[self.visits[frame]].lighting
@@ -65,7 +65,7 @@ def training_laps(seed: int) -> list[Lap]:
     severities: list[Severity] = ["light", "moderate"]
 
     def lap(lightings: Sequence[Lighting], kind: Kind | None) -> Lap:
-        lighting = replace(lightings[rng.integers(len(lightings))], sun_azimuth=rng.uniform(0, 360))
+        lighting = replace(lightings[int(rng.integers(len(lightings)))], sun_azimuth=rng.uniform(0, 360))
         return Lap(rng.uniform(1.0, OUTER_LANE + 0.5), lighting, (kind, severities[rng.integers(2)]) if kind else None)
 
     bad = [kind for index, kind in enumerate(kinds) if index != seed % len(kinds)]

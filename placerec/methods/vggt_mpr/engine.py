@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d
+from torch.nn.functional import avg_pool2d
 
 from placerec.errors import ConfigError, require_positive
 from placerec.nn.dinov2 import PATCH, EncoderSettings
@@ -74,4 +74,5 @@ class GeometryEngine(ABC):
 
     def pooled(self, tokens: Tensor) -> Tensor:
         """n×H/14×W/14×C patch tokens on the embeddings' grid."""
-        return adaptive_avg_pool2d(tokens.float().permute(0, 3, 1, 2), self.grid).permute(0, 2, 3, 1)
+        maps = tokens.float().permute(0, 3, 1, 2)
+        return avg_pool2d(maps, self.settings.pooling, ceil_mode=True).permute(0, 2, 3, 1)

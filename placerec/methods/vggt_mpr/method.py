@@ -52,7 +52,7 @@ class GlobalRetrieval(nn.Module):
     def __init__(self, engine: GeometryEngine, settings: FusionSettings) -> None:
         super().__init__()
         self.engine, self.settings = engine, settings
-        self.fusion = FusionNetwork(settings, engine.channels, engine.grid)
+        self.fusion = FusionNetwork(settings, engine.channels, engine.grid, engine.settings.pooling)
 
     def forward(self, inputs: Tensor) -> Tensor:
         views, settings, features = inputs.flatten(0, 1), self.settings, {}

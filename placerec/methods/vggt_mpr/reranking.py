@@ -50,6 +50,11 @@ class RerankingSettings:
         if not 0 < self.threshold < 1 or self.keypoints < _MIN_KEYPOINTS:
             raise ConfigError(f"threshold must lie between 0 and 1, and keypoints be at least {_MIN_KEYPOINTS}.")
 
+    def tracked(self, distances: np.ndarray) -> int:
+        """How many candidates, of those with these rising distances, are worth tracking: none if one has no rival."""
+        close = len(distances) if self.skip_ratio is None else int((distances <= self.skip_ratio * distances[0]).sum())
+        return close if close > 1 else 0
+
 
 def correspondence_score(confidences: np.ndarray, settings: RerankingSettings) -> np.ndarray:
     """One score a row of k×N confidences. Consistency weighs little, since finding nothing is consistent too."""
@@ -72,9 +77,7 @@ class TrackingReranker(Reranker):
 
     def __call__(self, query: Frame, database: Drive, candidates: np.ndarray, distances: np.ndarray) -> Reranking:
         scores = np.full(len(candidates), -np.inf)  # what is not tracked keeps its place
-        ratio = self.settings.skip_ratio
-        close = len(distances) if ratio is None else np.count_nonzero(distances <= ratio * distances[0])
-        if close > 1:
+        if close := self.settings.tracked(distances):
             view = self.preprocess.views(query)[0]
             if len(keypoints := self.keypoints(view)) >= _MIN_KEYPOINTS:
                 images = [self._facing_alike(view, database[index]) for index in candidates[:close]]

@@ -62,9 +62,9 @@ class VggtEngine(GeometryEngine):
     @torch.no_grad()
     def track(self, query: np.ndarray, keypoints: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         """A batch of pairs. One sequence of all k + 1 images would be cheaper, but would change the scores."""
-        encoded_query, confidences = self._encoded(query, keep=True), []
+        encoded_query, confidences = self.encoded(query, keep=True), []
         for start in range(0, len(candidates), _PAIRS_AT_ONCE):
-            encoded = torch.cat([self._encoded(image, keep=True) for image in candidates[start:][:_PAIRS_AT_ONCE]])
+            encoded = torch.cat([self.encoded(image, keep=True) for image in candidates[start:][:_PAIRS_AT_ONCE]])
             layers = self._aggregated([encoded_query, encoded])
             with self._precision(reduced=False):
                 points = torch.from_numpy(keypoints).to(self.device).expand(len(encoded), -1, -1)
@@ -73,10 +73,10 @@ class VggtEngine(GeometryEngine):
 
     def _perceive_one(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Its embedding and relative depth, rounded to float16 whether or not they come from the cache."""
-        entries = self._entry("embeddings", image, self.grid), self._entry("depths", image)
+        entries = self._entry("embeddings", image, self.settings.pooling), self._entry("depths", image)
         embedding, log_depth = (entry.read() for entry in entries)
         if embedding is None or log_depth is None:
-            layers = self._aggregated([self._encoded(image, keep=self.tracking_follows)])
+            layers = self._aggregated([self.encoded(image, keep=self.tracking_follows)])
             with self._precision(reduced=False):
                 # The last round has no norm after it. Normalising keeps its few huge channels within float16.
                 tokens = torch.layer_norm(layers[-1][0], [self.channels])
@@ -84,7 +84,7 @@ class VggtEngine(GeometryEngine):
             embedding, log_depth = (e.write(c.half().cpu().numpy()) for e, c in zip(entries, computed, strict=True))
         return embedding, np.exp(log_depth, dtype=np.float32)
 
-    def _encoded(self, image: np.ndarray, keep: bool) -> Tensor:
+    def encoded(self, image: np.ndarray, keep: bool) -> Tensor:
         """The per-image stage, which is 30% of a pair's work. It is kept unrounded, so that scores stay exact."""
         entry = self._entry("image_tokens", image)
         if (tokens := entry.read()) is None:
