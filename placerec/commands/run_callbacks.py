@@ -48,6 +48,6 @@ class BestCheckpoint(ModelCheckpoint):
             super().load_state_dict(state_dict | here | {"best_k_models": {path: score}})
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not self.best_k_models and trainer.global_step and not trainer.fast_dev_run:
+        if not self.best_k_models and trainer.global_step and not trainer.fast_dev_run:  # type: ignore[attr-defined]
             log.warning("Training ended before any validation, so best.ckpt holds the last weights.")
             trainer.save_checkpoint(self.path, weights_only=False)

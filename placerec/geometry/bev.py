@@ -51,11 +51,11 @@ def _rasterise(points: np.ndarray, size: int, reach: float, floor: float, ceilin
             cells[cell, 1] += intensity
             cells[cell, 2] += 1
     image = np.zeros((size * size, 3), np.uint8)
-    for cell in np.flatnonzero(cells[:, 2]):
-        height, intensity, count = cells[cell]
-        image[cell, 0] = round(255 * min(1.0, height / (ceiling - floor)))
-        image[cell, 1] = round(255 * min(1.0, max(0.0, intensity / count)))
-        image[cell, 2] = round(255 * min(1.0, math.log1p(count) / math.log1p(full)))
+    for filled in np.flatnonzero(cells[:, 2]):
+        height, intensity, count = cells[filled]
+        image[filled, 0] = round(255 * min(1.0, height / (ceiling - floor)))
+        image[filled, 1] = round(255 * min(1.0, max(0.0, intensity / count)))
+        image[filled, 2] = round(255 * min(1.0, math.log1p(count) / math.log1p(full)))
     return image.reshape(size, size, 3)
 
 

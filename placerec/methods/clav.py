@@ -112,7 +112,7 @@ class Clav(Method):
         self.rebuild(self.stored_settings())
 
     def stored_settings(self) -> dict[str, dict[str, Any]]:
-        parts = self.bev, self.encoder_settings, self.denoiser_settings, self.head_settings
+        parts: tuple[Any, ...] = self.bev, self.encoder_settings, self.denoiser_settings, self.head_settings
         return dict(zip(("bev", "encoder", "denoiser", "head"), map(asdict, parts), strict=True))
 
     def rebuild(self, settings: dict[str, dict[str, Any]]) -> None:

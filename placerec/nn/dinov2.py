@@ -51,7 +51,9 @@ class _PatchTokens(nn.Module):
         with torch.inference_mode(False), torch.device("cpu"), torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)
             try:
-                untrained: dict[str, Any] = {} if settings.pretrained else {"depth": settings.blocks, "init_values": 1.0}
+                untrained: dict[str, Any] = (
+                    {} if settings.pretrained else {"depth": settings.blocks, "init_values": 1.0}
+                )
                 self.vit = timm.create_model(name, settings.pretrained, img_size=image_size, **untrained)
             except Exception as error:  # the hub's client has no one error type for being offline
                 raise CheckpointError(

@@ -121,7 +121,9 @@ def test_chunks_give_the_gradients_of_one_pass(kind):
 
 def test_the_latent_term_and_the_descriptor_loss_reach_the_denoiser_only_when_asked():
     plain = gradients(small(through_denoiser=False))["network.denoiser.dit.out.weight"]
-    torch.testing.assert_close(gradients(small(through_denoiser=False, descriptor_weight=5))["network.denoiser.dit.out.weight"], plain)
+    torch.testing.assert_close(
+        gradients(small(through_denoiser=False, descriptor_weight=5))["network.denoiser.dit.out.weight"], plain
+    )
     for option in ({"through_denoiser": False, "latent_weight": 1.0}, {"through_denoiser": True}):
         assert (gradients(small(**option))["network.denoiser.dit.out.weight"] - plain).abs().max() > 1e-5
 
