@@ -11,7 +11,7 @@ import numpy as np
 from numba import njit
 
 from placerec.geometry.scene import NEAR_VOXELS, OUTDOOR_VOXEL, Scene
-from placerec.geometry.voxels import voxel_labels
+from placerec.geometry.voxels import lengths, voxel_labels
 
 _GRID, _CELL_VOXELS, _LAYER_VOXELS = 512, 0.6, 1.5
 _PIXELS = 150  # in half a circle
@@ -71,7 +71,10 @@ def _weigh(target: Scene, source: Scene, T_target_source: np.ndarray) -> _Eviden
     stride = len(partnered) // _PIN_SAMPLES + 1
     sample = partnered[::stride]
     slid = points[sample] + np.float32(2 * _STEP_VOXELS * voxel) * _DIRECTIONS[:, None]
-    in_air = (_clearance(depths, slid.reshape(-1, 3), voxel) > 1).reshape(2, len(_DIRECTIONS) // 2, len(sample))
+    slid = slid.reshape(-1, 3)
+    # Patches spill past the outermost beam. There, a ring on a tunnel's ceiling would pin a slide along the tunnel.
+    in_air = (_clearance(depths, slid, voxel) > 1) & _between_beams(target, slid)
+    in_air = in_air.reshape(2, len(_DIRECTIONS) // 2, len(sample))
     sectors = np.floor(np.arctan2(points[partnered, 1], points[partnered, 0]) * 6 / math.pi).astype(np.intp) % 12
     return _Evidence(
         support=max(0.0, overlaps[0] - overlaps[1:].max()),
@@ -80,6 +83,13 @@ def _weigh(target: Scene, source: Scene, T_target_source: np.ndarray) -> _Eviden
         pins=stride * in_air.any(axis=0) @ weights[sample],
         sectors=int(np.count_nonzero(np.bincount(sectors, weights[partnered]) >= 3)),
     )
+
+
+def _between_beams(scene: Scene, points: np.ndarray) -> np.ndarray:
+    """Whether each point's elevation is one that the scene spans, about each of the LiDAR's axes."""
+    axes = scene.T_level_lidar[:3, :3].T.astype(np.float32)
+    seen, sines = (axes @ each.T / lengths(each) for each in (scene.points, points))
+    return ((sines >= seen.min(axis=1, keepdims=True)) & (sines <= seen.max(axis=1, keepdims=True))).all(axis=0)
 
 
 def _nudges(points: np.ndarray, voxel: float) -> np.ndarray:
