@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from placerec.errors import CheckpointError, ConfigError, DataError, PlacerecError
-    from placerec.geometry.registration import register
     from placerec.io.scans import read_scan
     from placerec.localization.loops import Loop, LoopCloser
     from placerec.localization.map import Map, Match
+    from placerec.localization.pair import register
     from placerec.methods.loading import load
 
 __all__ = [
@@ -30,7 +30,7 @@ _HOMES = {
     "LoopCloser": "placerec.localization.loops",
     "Map": "placerec.localization.map",
     "Match": "placerec.localization.map",
-    "register": "placerec.geometry.registration",
+    "register": "placerec.localization.pair",
     "load": "placerec.methods.loading",
     "read_scan": "placerec.io.scans",
 }

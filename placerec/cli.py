@@ -9,6 +9,8 @@ from importlib import import_module
 
 from placerec.errors import PlacerecError
 
+_CLOSED_PIPE = 141  # the status that a shell gives a program stopped by SIGPIPE
+
 # Command: its module in `placerec.commands`, and what it does.
 _COMMANDS = {
     "fit": ("experiment", "Train a method: fit --config CONFIG [--data.root DIR]."),
@@ -38,6 +40,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log.setLevel(logging.INFO if os.environ.get("LOCAL_RANK", "0") == "0" else logging.WARNING)
     try:
         import_module(f"placerec.commands.{_COMMANDS[command][0]}").main(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has had enough, as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
+        sys.exit(_CLOSED_PIPE)
     except PlacerecError as error:
         sys.exit(f"error: {error}")
     except OSError as error:  # a full disk or a folder that may not be written

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from placerec.datasets.catalog import recognise
 from placerec.datasets.drive import Drive
-from placerec.datasets.recording import add_recording_options, recording_options
+from placerec.datasets.recording import ODOMETRY, add_recording_options, recording_options
 from placerec.errors import ConfigError, DataError, require_positive
+from placerec.localization.odometry import mend_odometry
 
 log = logging.getLogger("placerec")
 
@@ -35,6 +36,8 @@ def read_chosen_drive(parser: argparse.ArgumentParser, options: argparse.Namespa
     drive = whole.select(options.frames or slice(None))
     if not len(drive):
         raise DataError(f"{options.path}: has {len(whole)} scans, and none is left to use. Check it, and --frames.")
+    if drive.pose_origin == ODOMETRY:
+        drive = mend_odometry(drive)
     return drive.select(drive.spaced(options.spacing)) if options.spacing else drive
 
 

@@ -40,7 +40,7 @@ def main(arguments: list[str]) -> None:
     places, loops = find_loops(closer, drive).map.places, closer.loops
     if not loops:
         log.warning(f"{drive.name}: no scan of its {drive.travelled[-1]:.0f} m revisits an earlier place.")
-    optimised = closer.optimised_poses() if poses_out and len(places) else None
+    optimised = closer.optimised_poses() if poses_out else None
     with writing(table) as scratch:
         _write_table(scratch, closer)
     with writing(graph) as scratch:

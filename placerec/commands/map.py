@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from placerec.commands.drive_options import add_drive_options, read_chosen_drive, require_writable
-from placerec.errors import ConfigError
+from placerec.errors import ConfigError, DataError
+from placerec.files import file_stamp
 from placerec.localization.drives import append_drive, map_drive
 from placerec.localization.map import Map
 
@@ -24,8 +25,15 @@ def main(arguments: list[str]) -> None:
         raise ConfigError(f"{out}: already exists. Pass --append to add to it, or --overwrite to replace it.")
     require_writable([out], overwrite=True)
 
+    stamp = _stamp(out)
     built = Map.open(out, options.model) if options.append else Map(options.model)
     drive = read_chosen_drive(parser, options)
     (append_drive if options.append else map_drive)(built, replace(drive, name=options.name or drive.name))
+    if _stamp(out) != stamp:
+        raise DataError(f"{out}: left as it is, because something else wrote it meanwhile. Run this command again.")
     built.save(out)
     print(f"{out}: {len(built)} places, {out.stat().st_size / 1e6:.1f} MB")
+
+
+def _stamp(path: Path) -> str | None:
+    return file_stamp(path) if path.exists() else None

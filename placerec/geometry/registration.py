@@ -8,7 +8,7 @@ import small_gicp
 
 from placerec.geometry.agreement import agreement
 from placerec.geometry.footprint import Footprint, PlanarPose
-from placerec.geometry.scene import Scene, ThinnedScan, choose_voxel
+from placerec.geometry.scene import Scene
 from placerec.geometry.voxels import thinned_to
 
 TRUSTED_AGREEMENT = 0.18
@@ -71,15 +71,6 @@ class Surface:
                 translation_epsilon=0.01 * voxels * own.voxel,
             ).T_target_source
         return Registration(other.T_level_lidar.T @ T_level @ own.T_level_lidar, agreement(other, own, T_level))
-
-
-def register(target: np.ndarray, source: np.ndarray) -> Registration:
-    """The pose between two N×4 scans, with no initial guess. Use it only if it is `trusted`."""
-    voxel = choose_voxel([target, source])
-    fixed, moving = (Surface(ThinnedScan.of(scan, voxel).levelled()) for scan in (target, source))
-    guesses = [guess for guess in moving.footprint.poses_in(fixed.footprint)[:3] if guess.score >= WORTH_REFINING]
-    results = [moving.refine(fixed, guess) for guess in guesses]
-    return max(results, key=lambda result: result.agreement, default=Registration(np.eye(4), 0.0))
 
 
 def _with_covariances(points: np.ndarray) -> tuple[small_gicp.PointCloud, small_gicp.KdTree]:

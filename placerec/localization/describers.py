@@ -36,6 +36,11 @@ class ModelDescriber:
     @classmethod
     def of(cls, checkpoint: Path) -> "ModelDescriber":
         model = load(checkpoint)
+        if model.name == "vggt_mpr":
+            raise CheckpointError(
+                f"{checkpoint}: VGGT-MPR needs cameras, and a map is searched with scans alone. "
+                "Use a LiDAR method's checkpoint, or leave out --model."
+            )
         with checkpoint.open("rb") as file:
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
         return cls(model, ModelReference(model.name, str(checkpoint.resolve()), sha256))

@@ -29,13 +29,13 @@ def map_drive(map: Map, drive: Drive) -> None:
         map.places.T_map_lidar[:] = closer.optimised_poses()
         log.info(f"Corrected the odometry's drift with {len(closer.loops)} loops.")
         return
-    map.start_drive(drive.name, _samples(drive))
+    map.start_drive(drive.name, sample_scans(drive))
     for _, frame in _frames(drive, "Mapping"):
         map.add(frame.points, frame.T_world_lidar, frame.name)
 
 
 def find_loops(closer: LoopCloser, drive: Drive) -> LoopCloser:
-    closer.map.start_drive(drive.name, _samples(drive))
+    closer.map.start_drive(drive.name, sample_scans(drive))
     for _, frame in _frames(drive, "Closing loops"):
         closer.add(frame.points, frame.T_world_lidar, frame.name)
     return closer
@@ -47,7 +47,7 @@ def append_drive(map: Map, drive: Drive) -> None:
     Poses that the user gave move as one rigid body. Those from our own odometry are bent through the matches.
     """
     origin = map.places.origin
-    if taken := set(map.places.names) & {f"{drive.name}/{name}" for name in drive.names}:
+    if taken := _already_added(map, drive):
         raise DataError(f"{origin}: already has the place {min(taken)}. If this is another drive, give it a --name.")
     matches = {index: map.locate(frame.points) for index, frame in _frames(drive, "Matching")}
     fixes = {index: match.pose for index, match in matches.items() if match.pose is not None}
@@ -70,9 +70,21 @@ def append_drive(map: Map, drive: Drive) -> None:
         T_map_lidar = pull_to_fixes(T_map_lidar, fixes)
     misses = [np.linalg.norm((T_map_lidar[row] - T)[:3, 3]) for row, T in fixes.items()]
     log.info(f"Aligned {drive.name} by {len(fixes)} matches, to {np.median(misses):.2f} m (worst {max(misses):.2f} m).")
-    map.start_drive(drive.name, _samples(drive))
+    map.start_drive(drive.name, sample_scans(drive))
     for index in tqdm(matches, "Mapping", unit="scan", leave=False, disable=None):
         map.add(drive[index].points, T_map_lidar[index], f"{drive.name}/{drive.names[index]}")
+
+
+def _already_added(map: Map, drive: Drive) -> set[str]:
+    """The first drive's places have bare stems. Another day's folder may be named alike, but has other poses."""
+    places = map.places
+    taken = set(places.names) & {f"{drive.name}/{name}" for name in drive.names}
+    if drive.name not in map.drives[:1]:
+        return taken
+    stored = dict(zip(places.names, places.T_map_lidar, strict=True))
+    given = zip(drive.names, drive.T_world_lidar, strict=True)
+    same = [name for name, T in given if name in stored and np.array_equal(stored[name], T)]
+    return taken | set(same if len(same) > 1 else ())  # many drives start at the identity
 
 
 def _consensus(
@@ -93,14 +105,18 @@ def _consensus(
     return pose(R, map_centre - R @ world_centre), fits
 
 
-def _samples(drive: Drive) -> list[np.ndarray]:
+def sample_scans(drive: Drive) -> list[np.ndarray]:
     scans = (drive[index].points for index in range(0, len(drive), len(drive) // _SAMPLES + 1))
     return [points for points in scans if len(points)]
 
 
 def _frames(drive: Drive, task: str) -> Iterator[tuple[int, Frame]]:
+    empty = 0
     for index in tqdm(range(len(drive)), task, unit="scan", leave=False, disable=None):
         if len((frame := drive[index]).points):
             yield index, frame
         else:
             log.warning(f"{drive.name}: scan {frame.name} has no valid points, and is left out.")
+            empty += 1
+    if empty == len(drive):
+        raise DataError(f"{drive.name}: none of the chosen scans has valid points. Check it, and --frames.")

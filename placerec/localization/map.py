@@ -73,6 +73,11 @@ class Map:
     def places(self) -> Places:
         return self._contents.places
 
+    @property
+    def drives(self) -> list[str]:
+        """The names of its recordings, in the order in which they were added."""
+        return self._contents.drives
+
     def start_drive(self, name: str, samples: Sequence[np.ndarray]) -> None:
         """Begin a recording. A few of its scans show how the sensor is mounted and, for the first, the map's scale."""
         scans = [as_points(scan) for scan in samples]
@@ -143,6 +148,11 @@ class Map:
 
 def _as_pose(matrix: np.ndarray) -> np.ndarray:
     T = np.asarray(matrix, np.float64)
-    if T.shape != (4, 4) or not np.isfinite(T).all() or np.abs(T[:3, :3] @ T[:3, :3].T - np.eye(3)).max() > 0.02:
-        raise DataError("A pose is a finite 4×4 matrix of a rotation and a translation. Check the one passed.")
-    return T
+    if T.shape == (4, 4) and np.isfinite(T).all() and np.allclose(T[3], (0, 0, 0, 1), atol=1e-6):
+        R = T[:3, :3]
+        if np.abs(R @ R.T - np.eye(3)).max() <= 0.02 and np.linalg.det(R) > 0:
+            return T
+    raise DataError(
+        "A pose is a finite 4×4 matrix of a rotation and a translation, with the last row 0 0 0 1. "
+        "Check that the one passed is neither transposed nor mirrored."
+    )

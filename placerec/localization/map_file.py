@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import struct
 import zlib
 from dataclasses import asdict, dataclass, field
@@ -58,6 +59,8 @@ def write_map(path: Path, contents: MapContents) -> None:
     header += b" " * (-(_PREAMBLE.size + len(header)) % _ALIGNMENT)
     index = header + places.table.tobytes()
     with writing(path) as scratch, scratch.open("wb") as file:
+        if path.exists():
+            shutil.copymode(path, scratch)  # a private map stays private
         file.write(_PREAMBLE.pack(_MAGIC, FORMAT_VERSION, zlib.crc32(index), len(header)) + index)
         file.write(places.descriptors.astype("<f4", copy=False).data)
         for row in range(len(places)):

@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from PIL import Image
 from benchmarks.drift import drifted
 from benchmarks.sensors import pose_error
 from placerec import Map
+from placerec.commands import map as map_command
 from placerec.datasets.recording import ODOMETRY, read_recording
 from placerec.io.poses import poses_from_quaternions, read_poses
 from placerec.localization.drives import append_drive, map_drive
@@ -65,6 +67,38 @@ def test_an_appended_drive_is_aligned_as_one_body(run, refusal, drives, town):
     assert np.ptp(corrections, axis=0).max() < 1e-6 and np.abs(places.T_map_lidar[count:] - truth).max() < 0.05
     assert Map.open(town).locate(way_back()[4][0]).place == "back/4"
     assert "--name" in refusal("map", drives / "back", "--out", town, "--append")
+
+
+def test_the_first_drive_is_not_added_twice_but_a_namesake_is(run, refusal, drives):
+    run("map", drives / "lap", "--out", "town.map", "--frames", ":4")
+    assert "already has the place 2" in refusal(
+        "map", drives / "lap", "--out", "town.map", "--append", "--frames", "2:6"
+    )
+    write_drive(Path("lap"), first_lap()[:4], at(50) @ poses_of(first_lap()[:4]))
+    assert "8 places" in run("map", "lap", "--out", "town.map", "--append")
+
+
+def test_a_map_that_was_written_meanwhile_is_not_replaced(refusal, drives, town, monkeypatch):
+    monkeypatch.setattr(map_command, "append_drive", lambda *_: map_of(first_lap()[:2]).save(town))
+    assert "wrote it meanwhile" in refusal("map", drives / "back", "--out", town, "--append")
+    assert len(Map.open(town)) == 2
+
+
+@pytest.mark.parametrize("command", ["map", "loops"])
+def test_a_choice_of_only_empty_scans_is_refused(refusal, command):
+    write_drive(Path("short"), [first_lap()[0], (np.empty((0, 4), np.float32), at())])
+    assert "none of the chosen scans" in refusal(command, "short", "--out", "out", "--frames", "1:")
+    assert list(Path().iterdir()) == [Path("short")]
+
+
+def test_a_closed_pipe_ends_the_command_quietly(drives):
+    reader, writer = os.pipe()
+    os.close(reader)
+    script = "import placerec.cli; placerec.cli.main()"
+    command = sys.executable, "-c", script, "locate", drives / "town.map", drives / "other/0.bin"
+    result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (141, b"")
 
 
 def test_a_drive_without_a_match_is_refused(refusal, drives, town):

@@ -107,6 +107,15 @@ def test_geometry_that_fixes_no_place_is_unknown(world, name):
     assert not built.locate(LIDARS[name].scan(FEATURELESS[world], at(), rng)[0]).found
 
 
+@pytest.mark.parametrize(
+    "mounting", [{}, {"mount": (4, 10, 30)}, {"mount": (0, 3, 0), "axes": LIDARS["camera axes"].axes}]
+)
+def test_the_rings_on_a_tunnel_s_ceiling_pin_nothing(mounting):
+    lidar, rng = replace(LIDAR, **mounting), np.random.default_rng(0)
+    first, *others = (lidar.scan(FEATURELESS["tunnel"], at(x), rng)[0] for x in range(0, 300, 30))
+    assert max(placerec.register(first, points).confidence for points in others) < 0.01
+
+
 def test_a_street_that_the_map_has_twice_is_unknown_without_a_rough_position():
     street, (points, T) = first_lap()[:15], way_back()[-3]
     twins = map_of([*street, *((scan, at(y=500) @ T_scan) for scan, T_scan in street)])
@@ -147,12 +156,21 @@ def test_a_scan_of_nothing_is_unknown(town_map, points):
     assert not town_map.locate(points).found
 
 
+def test_register_drops_points_without_a_return():
+    (target, T_target), (source, T_source) = first_lap()[5:7]
+    result = placerec.register(target, np.vstack([source, np.full((9, 4), np.nan)]))
+    assert result.trusted and pose_error(np.linalg.inv(T_target) @ T_source, result.T_target_source)[0] < 0.1
+
+
 def test_wrong_arguments_are_refused(town_map):
     points = LIDAR.scan(TOWN.solids(0), at(), np.random.default_rng(0))[0]
     assert not placerec.Map().locate(points).found
     with pytest.raises(placerec.DataError, match="N×3 or N×4"):
         town_map.locate(points.T)
-    with pytest.raises(placerec.DataError, match="4×4"):
-        placerec.Map().add(points, 2 * np.eye(4))
+    with pytest.raises(placerec.DataError, match="N×3 or N×4"):
+        placerec.register(points, points.T)
+    for T in np.diag([2, 2, 2, 1]), np.diag([1, -1, 1, 1]), at(5, 3, 40).T:
+        with pytest.raises(placerec.DataError, match="4×4"):
+            placerec.Map().add(points, T)
     with pytest.raises(placerec.ConfigError, match="radius"):
         town_map.locate(points, near=(0, 0, -1))

@@ -40,7 +40,9 @@ def test_the_stored_example_of_format_1_still_locates():
 def test_an_opened_map_grows_and_saves_over_itself(path):
     opened, (points, T) = Map.open(path), first_lap()[40]
     opened.add(points, UTM @ T, "ünï")
+    path.chmod(0o600)
     opened.save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
     assert [Map.open(path).locate(first_lap()[row][0]).place for row in (3, 40)] == ["3", "ünï"]
 
 

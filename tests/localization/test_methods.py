@@ -2,17 +2,20 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 from placerec import Map
+from placerec.localization import describers
 from placerec.methods.overlap_transformer import ImageSettings, OverlapTransformer
 from placerec.nn.overlap_transformer import NetworkSettings
 from placerec.simulation import demo
 from placerec.simulation.route import Leg
 from tests.builders import TINY
+from tests.clav.test_method import small
 from tests.localization.worlds import LIDAR, RING, TOWN, first_lap, write_drive
 
 
@@ -26,6 +29,10 @@ def write_checkpoint(path, seed):
     torch.manual_seed(seed)
     model = OverlapTransformer(ImageSettings(width=60), NetworkSettings(token_width=16, feature_width=32, clusters=4))
     model.build(demo.SENSOR)
+    save(model, path)
+
+
+def save(model, path):
     model.on_save_checkpoint(contents := {"state_dict": model.state_dict()})
     torch.save(contents, path)
 
@@ -52,3 +59,14 @@ def test_a_map_remembers_its_checkpoint(run, refusal, drive):
     write_checkpoint("model.ckpt", 1)
     assert "model.ckpt is another" in refusal("locate", "town.map", drive / "5.bin")
     assert "found at place 5" in run("locate", "town.map", drive / "5.bin", "--model", "moved.ckpt")
+
+
+def test_a_clav_checkpoint_ranks_a_map(run, drive):
+    save(small(), "model.ckpt")
+    run("map", drive, "--frames", ":6", "--out", "town.map", "--model", "model.ckpt")
+    assert "found at place 3" in run("locate", "town.map", drive / "3.bin")
+
+
+def test_a_model_that_needs_cameras_is_refused(refusal, drive, monkeypatch):
+    monkeypatch.setattr(describers, "load", lambda _: SimpleNamespace(name="vggt_mpr"))
+    assert "needs cameras" in refusal("map", drive, "--out", "town.map", "--model", "model.ckpt")

@@ -65,6 +65,13 @@ def test_kitti_finds_its_revisit_even_in_snow_and_no_other_street(shared, kitti_
     assert len(others) == 7 and not any(kitti_map.locate(placerec.read_scan(path)).found for path in others)
 
 
+def test_kitti_without_poses_keeps_the_corner_that_kiss_icp_misses(run, shared, kitti_map):
+    pytest.importorskip("kiss_icp")
+    run("map", shared / "kitti_drive/scans", "--out", "town.map")
+    built, truth = placerec.Map.open("town.map").places.T_map_lidar, kitti_map.places.T_map_lidar
+    assert (pose_error(np.linalg.inv(truth[0]) @ truth[-1], np.linalg.inv(built[0]) @ built[-1]) < (2, 5)).all()
+
+
 def test_kitti_cut_to_a_70_degree_view_is_still_found(shared):
     scans = [
         (frame.points[np.abs(np.arctan2(frame.points[:, 1], frame.points[:, 0])) < np.radians(35)], frame.T_world_lidar)

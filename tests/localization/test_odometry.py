@@ -1,0 +1,44 @@
+import logging
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from benchmarks.sensors import pose_error
+from placerec.datasets.recording import read_recording
+from placerec.geometry.registration import Surface
+from placerec.geometry.scene import ThinnedScan
+from placerec.localization.odometry import _checked_step, mend_odometry
+from tests.localization.worlds import LIDAR, at, boxes, first_lap, other_town, poses_of, write_drive
+
+
+def mended(folder, scans, poses=None):
+    return mend_odometry(read_recording(write_drive(folder / "drive", scans, poses))).T_world_lidar
+
+
+@pytest.mark.parametrize("slip", [at(yaw=30), at(x=-4), at(1, 2, -100)])
+def test_lost_steps_are_registered_anew_even_across_an_empty_scan(tmp_path, slip):
+    scans, truth = list(first_lap()[:9]), poses_of(first_lap()[:9])
+    scans[5], given = (np.empty((0, 4), np.float32), at()), truth.copy()
+    for lost in 6, 3:
+        given[lost:] = given[lost] @ slip @ np.linalg.inv(given[lost]) @ given[lost:]
+    assert all(
+        (pose_error(*pair) < (0.2, 0.5)).all() for pair in zip(truth, mended(tmp_path, scans, given), strict=True)
+    )
+
+
+def test_sound_steps_stay_and_one_that_nothing_confirms_is_named(tmp_path, caplog):
+    scans = [*first_lap()[:12], other_town()[0]]
+    with caplog.at_level(logging.WARNING):
+        assert (mended(tmp_path, scans) == poses_of(scans)).all()
+    assert "do not confirm 1 of the odometry's steps, first that to 12" in caplog.text
+
+
+def test_a_tunnel_is_not_taken_for_a_standstill():
+    tunnel = boxes((0, 4, 2, 999, 1, 4), (0, -4, 2, 999, 1, 4), (0, 0, 4, 999, 9, 1))
+    rng = np.random.default_rng(0)
+    scans = [LIDAR.scan(tunnel, at(x), rng) for x in range(0, 200, 5)]
+    steps = [
+        _checked_step(a, b, at(5)) for a, b in pairwise(Surface(ThinnedScan.of(p, 0.4).levelled()) for p, _ in scans)
+    ]
+    assert all(step is None or (step == at(5)).all() for step in steps)
