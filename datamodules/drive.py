@@ -6,8 +6,9 @@ from typing import Any
 
 from datamodules.base import PlaceDataModule, log
 from placerec.datasets.drive import Drive
-from placerec.datasets.recording import read_recording
+from placerec.datasets.recording import ODOMETRY, read_recording
 from placerec.errors import require_positive
+from placerec.localization.odometry import corrected_odometry
 from placerec.retrieval.matching import MatchRule
 from placerec.retrieval.protocol import Protocol
 from placerec.retrieval.splits import DriveSplit, split_drive
@@ -57,7 +58,7 @@ class DriveDataModule(PlaceDataModule):
             deskew=self.deskew,
         )
         log.info(drive.summary())
-        return drive
+        return corrected_odometry(drive) if drive.pose_origin == ODOMETRY else drive
 
     @cached_property
     def split(self) -> DriveSplit:

@@ -8,11 +8,13 @@ from itertools import pairwise
 import numpy as np
 from tqdm import tqdm
 
+from placerec.cache import cached_array
 from placerec.datasets.drive import Drive
 from placerec.geometry.agreement import agreement
 from placerec.geometry.registration import TRUSTED_AGREEMENT, Surface
 from placerec.geometry.scene import ThinnedScan, choose_voxel
-from placerec.localization.drives import sample_scans
+from placerec.localization.drives import find_loops, sample_scans
+from placerec.localization.loops import LoopCloser
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +45,20 @@ def mend_odometry(drive: Drive) -> Drive:
             f"{unconfirmed[0]}, so the poses may be wrong from there on. If you have better ones, pass --poses."
         )
     return replace(drive, T_world_lidar=mended)
+
+
+def corrected_odometry(drive: Drive) -> Drive:
+    """The drive's non-empty frames with their steps mended and their loops closed, so that revisits meet."""
+
+    def correct() -> np.ndarray:
+        closer = find_loops(LoopCloser(), mend_odometry(drive))
+        T_world_lidar = np.full_like(drive.T_world_lidar, np.nan)
+        T_world_lidar[np.isin(drive.names, closer.map.places.names)] = closer.optimised_poses()
+        return T_world_lidar
+
+    key = [drive.T_world_lidar, *map(drive.fingerprint, range(len(drive)))]
+    corrected = replace(drive, T_world_lidar=cached_array("corrected_odometry", key, correct))
+    return corrected.select(np.isfinite(corrected.positions[:, 0]))
 
 
 def _surfaces(drive: Drive) -> Iterator[tuple[int, Surface]]:
