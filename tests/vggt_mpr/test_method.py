@@ -46,7 +46,9 @@ def test_the_lazy_triplet_loss_takes_the_nearest_positive_and_the_hardest_negati
 
 
 @pytest.mark.usefixtures("empty_cache")
-def test_batched_and_cached_tracking_equals_pair_by_pair():
+@pytest.mark.parametrize("batch", [1, 5])
+def test_batched_and_cached_tracking_equals_pair_by_pair(batch, monkeypatch):
+    monkeypatch.setattr("placerec.methods.vggt_mpr.vggt_engine._PAIRS_ON_A_CPU", batch)
     engine, rng = VggtEngine(FLOAT32, SIZE), np.random.default_rng(0)
     images, keypoints = rng.integers(0, 255, (7, *SIZE, 3), np.uint8), rng.uniform(0, 139, (9, 2)).astype(np.float32)
     vggt, expected = engine.model, []

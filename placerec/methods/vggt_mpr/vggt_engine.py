@@ -18,7 +18,8 @@ from placerec.nn.vggt import weights
 from placerec.nn.vggt.model import Vggt
 from placerec.nn.vggt.tracker import MIN_SIDE
 
-_PAIRS_AT_ONCE = 5  # bounds the memory, whatever the number of candidates
+# A batch fills a GPU, but on a CPU it only outgrows the caches.
+_PAIRS_ON_A_GPU, _PAIRS_ON_A_CPU = 5, 1
 
 
 class VggtEngine(GeometryEngine):
@@ -61,10 +62,11 @@ class VggtEngine(GeometryEngine):
 
     @torch.no_grad()
     def track(self, query: np.ndarray, keypoints: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        """A batch of pairs. One sequence of all k + 1 images would be cheaper, but would change the scores."""
+        """In pairs. One sequence of all k + 1 images would be cheaper, but would change the scores."""
         encoded_query, confidences = self.encoded(query, keep=True), []
-        for start in range(0, len(candidates), _PAIRS_AT_ONCE):
-            encoded = torch.cat([self.encoded(image, keep=True) for image in candidates[start:][:_PAIRS_AT_ONCE]])
+        batch = _PAIRS_ON_A_CPU if self.device.type == "cpu" else _PAIRS_ON_A_GPU
+        for start in range(0, len(candidates), batch):
+            encoded = torch.cat([self.encoded(image, keep=True) for image in candidates[start:][:batch]])
             layers = self._aggregated([encoded_query, encoded])
             with self._precision(reduced=False):
                 points = torch.from_numpy(keypoints).to(self.device).expand(len(encoded), -1, -1)
