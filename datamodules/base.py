@@ -126,6 +126,11 @@ class PlaceDataModule(LightningDataModule, ABC):
         return self.described.frames[0][0].sensor
 
     @property
+    def trained_drives(self) -> list[Drive]:
+        """The training drives once thinned and rid of held-out frames."""
+        return self._split[0]
+
+    @property
     def synthetic(self) -> bool:
         return is_synthetic(self.root)
 
@@ -154,9 +159,9 @@ class PlaceDataModule(LightningDataModule, ABC):
         if stage == "test" and self.trainer and not self.allow_seen_queries:
             self._refuse_seen_queries()
         if stage == "fit":
-            for drive in self._split[0] if self.check_poses else []:
+            for drive in self.trained_drives if self.check_poses else []:
                 require_aligned(drive)
-            self._labels = TrainingLabels(self._split[0], self.labels)
+            self._labels = TrainingLabels(self.trained_drives, self.labels)
 
     def _refuse_seen_queries(self) -> None:
         for protocol in self._test_protocols:
@@ -215,7 +220,7 @@ class PlaceDataModule(LightningDataModule, ABC):
 
     def train_dataloader(self) -> DataLoader:
         seed = int(os.environ.get("PL_GLOBAL_SEED", torch.initial_seed()))
-        drives = self._split[0]
+        drives = self.trained_drives
         log.info(f"Training on {sum(map(len, drives))} frames of {', '.join(drive.name for drive in drives)}")
         conditions, method = [self.conditions(drive) for drive in drives], self._method
         if self.weather.severities and all(each.seen == [each.clear] for each in conditions):

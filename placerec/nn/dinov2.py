@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from placerec.cache import Entry
 from placerec.errors import CheckpointError, ConfigError
+from placerec.nn.pixels import imagenet_normalized
 from placerec.nn.runtime import Runner, fast_runner, has_fast_bfloat16
 
 PATCH = 14
 _WIDTHS = {"small": 384, "base": 768}
-_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 @dataclass(frozen=True)
@@ -61,12 +61,10 @@ class _PatchTokens(nn.Module):
                     "connection, or copy the Hugging Face cache (HF_HOME) from a machine that has it."
                 ) from error
             self.vit.blocks = self.vit.blocks[: settings.blocks]  # type: ignore[index]
-            self.mean = nn.Buffer(torch.tensor(_IMAGENET_MEAN)[:, None, None])
-            self.std = nn.Buffer(torch.tensor(_IMAGENET_STD)[:, None, None])
         self.eval().requires_grad_(False)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.vit.forward_features((images - self.mean) / self.std)[:, 1:]  # type: ignore[operator]
+        return self.vit.forward_features(imagenet_normalized(images))[:, 1:]  # type: ignore[operator]
 
 
 class FrozenDinov2(nn.Module):
@@ -90,10 +88,6 @@ class FrozenDinov2(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.module().to(images.device)(images)
-
-    def cached(self, images: Tensor) -> Tensor:
-        """`tokens`, in float32, with each image's content as its key."""
-        return self.tokens(lambda: images, images.device, [[image] for image in images.cpu().numpy()]).float()
 
     @torch.no_grad()
     def tokens(self, images: Callable[[], Tensor], device: torch.device, keys: Sequence[list] | None) -> Tensor:

@@ -139,7 +139,7 @@ class VggtMpr(Method):
         """Whatever is missing is reported now, not after hours of describing."""
         super().setup(stage)
         data = self.trainer.datamodule  # type: ignore[attr-defined]
-        drives = [drive for drive, _ in data.described.frames] + (data.training_drives() if stage == "fit" else [])
+        drives = [drive for drive, _ in data.described.frames] + (data.trained_drives if stage == "fit" else [])
         for drive in filter(len, dict.fromkeys(drives)):
             self.preprocess.require_images(drive)
         self.network.engine.tracking_follows = stage == "test" and self.reranker() is not None
