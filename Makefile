@@ -36,7 +36,7 @@ DATA ?= data
 SCAN = $(DATA)/kitti/sequences/00/velodyne/000000.bin
 
 bench: setup
-	$(BIN)/python benchmarks/bench_overlap_transformer.py $(DATA)/kitti
+	$(BIN)/python benchmarks/bench_overlap_transformer.py $(DATA)/kitti $(DATA)/kitti_drive
 	$(BIN)/python benchmarks/bench_clav.py $(DATA)/kitti
 	$(BIN)/python benchmarks/bench_reranking.py
 	$(BIN)/python benchmarks/bench_locate.py $(DATA)

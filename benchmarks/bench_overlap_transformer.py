@@ -1,10 +1,11 @@
 """`describe` and overlap labelling against their plain versions, on real KITTI scans.
 
-python benchmarks/bench_overlap_transformer.py [KITTI_ROOT]
+python benchmarks/bench_overlap_transformer.py [KITTI_ROOT [DRIVE]]    # DRIVE: more KITTI scans with poses, to label
 """
 
 import copy
 import sys
+from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from plain import plain_overlap, plain_range_image
 from timing import median_seconds, print_table
 
 from placerec.datasets import kitti
+from placerec.datasets.recording import read_recording
 from placerec.methods.overlap_transformer import ImageSettings, OverlapTransformer
 from placerec.nn.overlap_transformer import NetworkSettings
 from placerec.nn.runtime import has_fast_bfloat16, run_in_torch
@@ -58,7 +60,9 @@ def time_labelling(drive):
         ]
 
     ways = {"plain: NumPy sort": plain, "pair_overlaps": lambda: pair_overlaps(drive, drive, pairs)}
-    print_table("Scan files to overlap labels", median_seconds(ways), len(pairs), "pair")
+    print_table(
+        f"{len(drive)} scan files to the overlaps of their {len(pairs)} pairs", median_seconds(ways), len(pairs), "pair"
+    )
 
 
 if __name__ == "__main__":
@@ -69,3 +73,5 @@ if __name__ == "__main__":
     print(f"{len(first_scans)} scans, {torch.get_num_threads()} threads, bfloat16: {has_fast_bfloat16('cpu')}")
     time_describe(first_scans)
     time_labelling(first_scans)
+    for folder in sys.argv[2:]:
+        time_labelling(replace(read_recording(Path(folder)).select(slice(20)), sensor=kitti.SENSOR))

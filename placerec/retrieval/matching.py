@@ -12,11 +12,12 @@ from scipy.spatial import KDTree
 from tqdm import tqdm
 
 from placerec.cache import cached_array
-from placerec.datasets.drive import Drive
+from placerec.datasets.drive import Drive, Source
 from placerec.errors import ConfigError, require_positive
 from placerec.geometry.overlap import Denominator, overlap
 
-_IMAGES_IN_MEMORY = 2048
+_SCANS_IN_MEMORY, _IMAGES_IN_MEMORY = 128, 2048
+_QUERIES_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -52,17 +53,23 @@ class MatchRule:
 
     def matches(self, queries: Drive, database: Drive, searchable: np.ndarray | None = None) -> sparse.csr_array:
         """Boolean, queries × database. Query q is compared with the first `searchable[q]` frames alone."""
-        pairs = np.empty((0, 2), np.int64)
-        if queries.world == database.world and len(queries) and len(database):
-            trees = [KDTree(self.coordinates(drive, database)) for drive in (queries, database)]
-            near = trees[0].sparse_distance_matrix(trees[1], self.radius, output_type="ndarray")
-            pairs = np.column_stack([near["i"], near["j"]])
-        if searchable is not None:
-            pairs = pairs[pairs[:, 1] < searchable[pairs[:, 0]]]
-        if self.min_overlap is not None and len(pairs):
-            pairs = pairs[np.lexsort(pairs.T)]
-            pairs = pairs[self._cached_overlaps(queries, database, pairs) > self.min_overlap]
-        return pair_matrix(pairs, (len(queries), len(database)))
+        if queries.world != database.world or not len(queries) or not len(database):
+            return sparse.csr_array((len(queries), len(database)), dtype=bool)
+        tree, positions = KDTree(self.coordinates(database, database)), self.coordinates(queries, database)
+        blocks = []
+        for start in range(0, len(queries), _QUERIES_AT_ONCE):  # a pair takes 24 bytes here, and 5 once stored
+            block = positions[start : start + _QUERIES_AT_ONCE]
+            near = KDTree(block).sparse_distance_matrix(tree, self.radius, output_type="ndarray")
+            if searchable is not None:
+                near = near[near["j"] < searchable[start + near["i"]]]
+            blocks.append(pair_matrix(np.column_stack([near["i"], near["j"]]), (len(block), len(database))))
+        matches = sparse.vstack(blocks, format="csr")
+        if self.min_overlap is not None and matches.nnz:
+            matches.data = (
+                self._cached_overlaps(queries, database, np.column_stack(matches.nonzero())) > self.min_overlap
+            )
+            matches.eliminate_zeros()
+        return matches
 
     def _cached_overlaps(self, queries: Drive, database: Drive, pairs: np.ndarray) -> np.ndarray:
         key: list[object] = [self.tolerance, self.denominator, queries.sensor.projection, pairs]
@@ -75,7 +82,7 @@ class MatchRule:
 
 def pair_matrix(pairs: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
     """P×2 (row, column) pairs as a boolean sparse matrix."""
-    return sparse.csr_array((np.ones(len(pairs), bool), (pairs[:, 0], pairs[:, 1])), shape)
+    return sparse.csr_array((np.ones(len(pairs), bool), tuple(pairs.T.astype(np.int32))), shape)
 
 
 def pair_overlaps(
@@ -90,16 +97,21 @@ def pair_overlaps(
     T_query_world = np.linalg.inv(queries.T_world_lidar)
     overlaps = np.empty(len(pairs))
 
-    # Neighbouring references meet the same queries, so each scan is read about twice, not once a pair.
+    # Neighbouring references meet the same queries, so a scan is read about once, not once a pair.
+    @lru_cache(_SCANS_IN_MEMORY)
+    def points(source: Source, row: int) -> np.ndarray:
+        return source.points(row)
+
     @lru_cache(_IMAGES_IN_MEMORY)
     def query_image(index: int) -> np.ndarray:
-        return project(queries[index].points)
+        return project(points(queries.source, int(queries.rows[index])))
 
     def label(sharing_a_reference: np.ndarray) -> int:
-        reference = references[pairs[sharing_a_reference[0], 1]]
+        reference = pairs[sharing_a_reference[0], 1]
+        scan = points(references.source, int(references.rows[reference]))
         for pair in sharing_a_reference:
             query = int(pairs[pair, 0])
-            seen_from_query = project(reference.points, T_query_world[query] @ reference.T_world_lidar)
+            seen_from_query = project(scan, T_query_world[query] @ references.T_world_lidar[reference])
             overlaps[pair] = overlap(query_image(query), seen_from_query, tolerance, denominator)
         return len(sharing_a_reference)
 

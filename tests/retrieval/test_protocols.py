@@ -39,6 +39,13 @@ def test_distance_truth_matches_brute_force():
     assert not RULE.matches(replace(queries, world="elsewhere"), database).nnz
 
 
+def test_many_queries_match_brute_force():
+    drive = drive_through(along(*LAP, *LAP, *LAP))
+    earlier = drive.numbers[:, None] - drive.numbers > 100
+    expected = (cdist(drive.positions, drive.positions) <= 4.5) & earlier
+    np.testing.assert_array_equal(Protocol.loop_closure("x", drive, MatchRule(4.5)).truth.toarray(), expected)
+
+
 def test_height_is_found_in_a_world_whose_y_points_down():
     drive = drive_through([(0, 0, 0), (0, 0, 9), (0, 9, 0)])
     T_other_world = pose(rotation_from_rpy(np.array([np.pi / 2, 0, 0])), np.zeros(3))

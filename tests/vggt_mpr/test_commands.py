@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 import placerec
 from placerec.datasets import kitti
 from placerec.errors import CheckpointError
+from placerec.methods.vggt_mpr.vggt_engine import VggtEngine
 from placerec.simulation.camera_demo import EVALUATION_LAPS, write_laps
 from placerec.simulation.options import Options
 from placerec.simulation.output import synthetic_dataset
@@ -45,8 +46,11 @@ def size(height, width):
 def test_vggt_trains_reranks_and_stays_out_of_the_checkpoint(towns, run, tiny_vggt, tmp_path, monkeypatch):
     vggt = "--model.engine.name", "vggt", *size(140, 140), "--model.reranking.candidates", 2
     folder = Path(run("fit", *demo(towns), *vggt, "--model.weights.vggt", tiny_vggt).strip())
-    metrics = json.loads(run("test"))
-    assert metrics["engine"] == "VGGT-1B" and metrics["recall@5_reranked"] == metrics["recall@5"] > 0
+    tracked, track = [], VggtEngine.track
+    monkeypatch.setattr(VggtEngine, "track", lambda *arguments: tracked.append(track(*arguments)) or tracked[-1])
+    metrics = json.loads(run("test", "--model.reranking.skip_ratio", "null"))
+    assert metrics["engine"] == "VGGT-1B" and "recall@1_reranked" in metrics
+    assert len(tracked) > metrics["queries"] / 2 and all(len(each) == 2 and 0 < each.mean() < 1 for each in tracked)
 
     best = folder / "checkpoints/best.ckpt"
     contents = torch.load(best, weights_only=True)

@@ -25,10 +25,12 @@ def simulated():
 
 @pytest.fixture(scope="module")
 def real_views(shared):
-    root, scan = shared / "nuscenes", kitti.read_drive(shared / "kitti", "00")[0]
-    sample = nuscenes.read_drive(root, nuscenes.list_drives(root)[0])[0]
-    views = [DepthView.of(camera, sample.points, 294, 518) for camera in sample.cameras()]
-    return [DepthView.of(scan.cameras()[0], scan.points, 154, 518), *views]
+    def views(drive, size):
+        return [DepthView.of(camera, frame.points, *size) for frame in drive for camera in frame.cameras()]
+
+    maps = [nuscenes.read_drive(shared / "nuscenes", name) for name in nuscenes.list_drives(shared / "nuscenes")]
+    in_nuscenes = [view for drive in maps for view in views(drive, (294, 518))]
+    return views(kitti.read_drive(shared / "kitti", "00"), (154, 518)) + in_nuscenes
 
 
 def scale_error(sparse, outliers, rng):
@@ -41,7 +43,7 @@ def scale_error(sparse, outliers, rng):
 
 @pytest.mark.parametrize("outliers", OUTLIERS)
 def test_anchors_recover_the_scale_of_real_scans(real_views, outliers):
-    assert len(real_views) == 7
+    assert len(real_views) == 3 + 48
     rng = np.random.default_rng(0)
     assert max(scale_error(view.depth, OUTLIERS[outliers], rng) for view in real_views) < 0.02
 

@@ -142,7 +142,9 @@ class VggtMpr(Method):
         drives = [drive for drive, _ in data.described.frames] + (data.trained_drives if stage == "fit" else [])
         for drive in filter(len, dict.fromkeys(drives)):
             self.preprocess.require_images(drive)
-        self.network.engine.tracking_follows = stage == "test" and self.reranker() is not None
+        # With several cameras, tokens for tracking would crowd the embeddings that choose a view out of the cache.
+        reranks = stage == "test" and self.reranker() is not None
+        self.network.engine.tracking_follows = reranks and len(self.image_settings.cameras) == 1
         if self.network_settings.uses("camera"):
             self.engine_settings = replace(self.engine_settings, fingerprint=self.network.engine.load())
 

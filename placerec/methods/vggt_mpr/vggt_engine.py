@@ -29,6 +29,9 @@ class VggtEngine(GeometryEngine):
         super().__init__(settings, image_size)
         if min(image_size) < MIN_SIDE:
             raise ConfigError(f"VGGT needs images of at least {MIN_SIDE} pixels a side, not {image_size}.")
+        for name, release in weights.RELEASES.items():  # the releases share their keys, so only the name tells
+            if path and path.suffix == ".pt" and path.name == release.file and name != settings.release:
+                raise ConfigError(f"{path}: is {name}. Pass --model.engine.release {name}.")
         self.path, self.shape = path, weights.RELEASES[settings.release].shape
         self.channels = 2 * self.shape.width
         self._model: Vggt | None = None

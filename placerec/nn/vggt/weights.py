@@ -1,5 +1,6 @@
 """Fetching and loading VGGT's official checkpoints."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,6 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from placerec.cache import digest
 from placerec.errors import CheckpointError
 from placerec.nn.vggt.model import Shape, Vggt
 
@@ -60,7 +60,8 @@ def load_vggt(path: Path, shape: Shape) -> Vggt:
 
 def fingerprint(model: Vggt) -> str:
     """Tells sets of weights apart by the start of every tensor, without reading gigabytes."""
-    return digest(value.flatten()[:256].cpu().numpy() for _, value in sorted(model.state_dict().items()))
+    starts = (value.flatten()[:256].cpu().numpy().tobytes() for _, value in sorted(model.state_dict().items()))
+    return hashlib.sha256(b"".join(starts)).hexdigest()[:32]  # checkpoints store it, so it must never change
 
 
 def _read(path: Path) -> dict[str, Tensor]:
