@@ -1,6 +1,7 @@
 """Running a trained torch network by the fastest route that this machine has."""
 
 import copy
+import gc
 import os
 import warnings
 from collections.abc import Callable
@@ -10,6 +11,10 @@ import torch
 from torch import nn
 
 Runner = Callable[[np.ndarray], np.ndarray]
+
+# A forked loader worker that collected a discarded OpenVINO model would wait forever for its parent's threads.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=gc.freeze)
 
 
 def has_fast_bfloat16(device_type: str) -> bool:

@@ -154,3 +154,22 @@ def test_loading_imports_no_training_package(stored, tmp_path):
         "import placerec, sys; placerec.load('a.ckpt'); sys.exit(bool({'datamodules', 'callbacks'} & {*sys.modules}))"
     )
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+def test_a_forked_worker_survives_a_discarded_model():
+    code = """
+import gc, os, signal, sys, torch
+from placerec.nn.runtime import fast_runner
+
+gc.disable()
+garbage = [fast_runner(torch.nn.Linear(8, 8), torch.ones(1, 8).numpy())]
+garbage[0](torch.ones(1, 8).numpy())
+garbage.append(garbage)
+del garbage
+if not (worker := os.fork()):
+    signal.alarm(20)
+    gc.collect()
+    os._exit(0)
+sys.exit(bool(os.waitpid(worker, 0)[1]))
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

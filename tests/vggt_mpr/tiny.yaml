@@ -8,6 +8,7 @@ data:
   init_args:
     sampling: {places: 3, positives: 1, batches_per_epoch: 2}
     batch_size: 16
+    num_workers: 0
     check_poses: false
 trainer:
   max_epochs: 1
