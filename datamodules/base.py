@@ -1,7 +1,6 @@
 """What all datamodules share. A subclass names its training drives and its protocols."""
 
 import logging
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
@@ -9,7 +8,6 @@ from pathlib import Path
 from typing import Any, Literal, cast
 
 import numpy as np
-import torch
 from lightning import LightningDataModule, Trainer
 from lightning.pytorch.utilities import suggested_max_num_workers
 from torch.utils.data import DataLoader, DistributedSampler
@@ -196,9 +194,7 @@ class PlaceDataModule(LightningDataModule, ABC):
     def _split(self) -> tuple[list[Drive], list[Protocol]]:
         """The drives to train on and the protocols to validate on."""
         protocols = self._answerable(self.validation_protocols())
-        drives = sorted(self.training_drives(), key=len, reverse=True)
-        if self.spacing:
-            drives = [drive.select(drive.spaced(self.spacing)) for drive in drives]
+        drives = [drive.thinned(self.spacing) for drive in sorted(self.training_drives(), key=len, reverse=True)]
         if not any(map(len, drives)):
             raise DataError(f"{self.root}: no frames to train on. Add the training data, or use a longer drive.")
         if not protocols:
@@ -219,7 +215,6 @@ class PlaceDataModule(LightningDataModule, ABC):
         return [protocol for protocol in protocols if protocol.has_match.any()]
 
     def train_dataloader(self) -> DataLoader:
-        seed = int(os.environ.get("PL_GLOBAL_SEED", torch.initial_seed()))
         drives = self.trained_drives
         log.info(f"Training on {sum(map(len, drives))} frames of {', '.join(drive.name for drive in drives)}")
         conditions, method = [self.conditions(drive) for drive in drives], self._method
@@ -229,7 +224,7 @@ class PlaceDataModule(LightningDataModule, ABC):
             )
         seen = [drive.frame_ids for drive in (*drives, *(protocol.queries for protocol in self._split[1]))]
         method.seen_frames = np.unique(np.concatenate([method.seen_frames, *seen]))
-        settings = self.sampling, self.augmentation, method.preprocess, seed, method.needs_clear_pairs
+        settings = self.sampling, self.augmentation, method.preprocess, method.seed, method.needs_clear_pairs
         return self._loader(TrainingBatches(conditions, self._labels, *settings))
 
     def val_dataloader(self) -> DataLoader:

@@ -45,8 +45,7 @@ class HaomoDataModule(PlaceDataModule):
         require_positive(self, "query_step", "training_spacing")
 
     def training_drives(self) -> list[Drive]:
-        drives = self._drives("train", ["1-1", "1-2"]).values()
-        return [d.select(d.spaced(self.training_spacing)) if self.training_spacing else d for d in drives]
+        return [drive.thinned(self.training_spacing) for drive in self._drives("train", ["1-1", "1-2"]).values()]
 
     def test_protocols(self) -> list[Protocol]:
         challenges = self.challenges

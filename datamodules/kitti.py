@@ -85,9 +85,8 @@ class KittiDataModule(PlaceDataModule):
         return bevplace_protocol(drive, self.truth)
 
     def _clav(self, drive: Drive) -> Protocol:
-        stretch = _path_start(drive)
-        if self.spacing:  # before alternating, or each query would keep a database frame right beside it
-            stretch = stretch.select(stretch.spaced(self.spacing))
+        # Thinned before alternating, or each query would keep a database frame right beside it.
+        stretch = _path_start(drive).thinned(self.spacing)
         database, queries = stretch.select(np.s_[::2]), stretch.select(np.s_[1::2])
         return Protocol.database_query(set_name(drive), database, queries, self.truth)
 

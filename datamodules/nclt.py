@@ -55,5 +55,4 @@ class NcltDataModule(SessionsDataModule):
         ]
 
     def training_drives(self) -> list[Drive]:
-        drives, spacing = super().training_drives(), self.train_spacing
-        return [drive.select(drive.spaced(spacing)) for drive in drives] if spacing else drives
+        return [drive.thinned(self.train_spacing) for drive in super().training_drives()]

@@ -38,7 +38,7 @@ def read_chosen_drive(parser: argparse.ArgumentParser, options: argparse.Namespa
         raise DataError(f"{options.path}: has {len(whole)} scans, and none is left to use. Check it, and --frames.")
     if drive.pose_origin == ODOMETRY:
         drive = mend_odometry(drive)
-    return drive.select(drive.spaced(options.spacing)) if options.spacing else drive
+    return drive.thinned(options.spacing)
 
 
 def require_writable(paths: list[Path], overwrite: bool) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from placerec.datasets.sensor import Sensor
 from placerec.files import file_stamp
 from placerec.geometry.camera import Camera
+from placerec.geometry.transforms import path_lengths
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +105,10 @@ class Drive:
     def fingerprint(self, index: int) -> str:
         return self.source.fingerprint(int(self.rows[index]))
 
+    def cache_key(self) -> list[object]:
+        """What changes whenever any of its poses or scans does."""
+        return [self.T_world_lidar, *map(self.fingerprint, range(len(self)))]
+
     def select(self, frames: np.ndarray | slice) -> "Drive":
         """The drive cut down to a mask, a slice or rising indices."""
         per_frame = ("rows", "numbers", "names", "T_world_lidar", "times")
@@ -123,8 +128,7 @@ class Drive:
     @property
     def travelled(self) -> np.ndarray:
         """(N,) metres along the trajectory since the first frame."""
-        steps = np.diff(self.positions, axis=0, prepend=self.positions[:1])
-        return np.cumsum(np.linalg.norm(steps, axis=1))
+        return path_lengths(self.positions)
 
     @property
     def frame_ids(self) -> np.ndarray:
@@ -136,6 +140,10 @@ class Drive:
     def spaced(self, spacing: float) -> np.ndarray:
         """A mask of the first frame in every `spacing` metres of travel."""
         return np.diff(np.floor(self.travelled / spacing), prepend=-1) > 0
+
+    def thinned(self, spacing: float | None) -> "Drive":
+        """The `spaced` frames, or all of them without a spacing."""
+        return self.select(self.spaced(spacing)) if spacing else self
 
     def summary(self) -> str:
         skipped = f", {self.skipped} skipped for lack of a scan or a pose" if self.skipped else ""

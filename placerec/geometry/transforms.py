@@ -29,3 +29,8 @@ def transform_points(T_a_b: np.ndarray, points_b: np.ndarray) -> np.ndarray:
     linear = np.eye(4, dtype=np.float32)
     linear[:3, :3] = T_a_b[:3, :3].T
     return points_b @ linear + np.append(T_a_b[:3, 3], 0).astype(np.float32)
+
+
+def path_lengths(positions: np.ndarray) -> np.ndarray:
+    """(N,) metres along N×3 positions since the first."""
+    return np.cumsum(np.linalg.norm(np.diff(positions, axis=0, prepend=positions[:1]), axis=1))

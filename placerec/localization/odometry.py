@@ -56,8 +56,7 @@ def corrected_odometry(drive: Drive) -> Drive:
         T_world_lidar[np.isin(drive.names, closer.map.places.names)] = closer.optimised_poses()
         return T_world_lidar
 
-    key = [drive.T_world_lidar, *map(drive.fingerprint, range(len(drive)))]
-    corrected = replace(drive, T_world_lidar=cached_array("corrected_odometry", key, correct))
+    corrected = replace(drive, T_world_lidar=cached_array("corrected_odometry", drive.cache_key(), correct))
     return corrected.select(np.isfinite(corrected.positions[:, 0]))
 
 

@@ -6,6 +6,7 @@ import gtsam
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from placerec.geometry.transforms import path_lengths
 from placerec.localization.loops import Loop
 
 # One sigma in radians and metres, in GTSAM's order. Odometry's are for a metre of travel, and grow with its root.
@@ -51,8 +52,7 @@ def _steps(T_world_lidar: np.ndarray) -> Iterator[tuple[int, int, np.ndarray, np
 
 def _corroborated(T_world_lidar: np.ndarray, loops: Sequence[Loop]) -> list[Loop]:
     """The loops that ask for an ordinary drift, or for the same as another. No kernel can reject a lone loop."""
-    positions = T_world_lidar[:, :3, 3]
-    travelled = np.cumsum(np.linalg.norm(np.diff(positions, axis=0, prepend=positions[:1]), axis=1))
+    travelled = path_lengths(T_world_lidar[:, :3, 3])
     ends = travelled[np.array([(loop.match, loop.query) for loop in loops], int).reshape(-1, 2)]
     shifts = np.array([loop.shift(T_world_lidar) for loop in loops])
 

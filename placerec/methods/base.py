@@ -36,9 +36,9 @@ class Method(LightningModule, ABC):
         self._runner: tuple[object, Runner] | None = None
         self.seen_frames = np.empty(0, np.int64)  # `Drive.frame_ids` of what has trained or chosen the weights
 
-    @abstractmethod
     def build(self, sensor: Sensor) -> None:
-        """Make `preprocess` and a fresh `network`. Settings that were left open follow the sensor."""
+        """Make `preprocess` and a fresh `network`. A method whose settings follow the sensor fills them in first."""
+        self.rebuild(self.stored_settings())
 
     @abstractmethod
     def stored_settings(self) -> dict[str, dict[str, Any]]:
@@ -47,6 +47,11 @@ class Method(LightningModule, ABC):
     @abstractmethod
     def rebuild(self, settings: dict[str, dict[str, Any]]) -> None:
         """Make `preprocess` and a fresh `network` from `stored_settings`."""
+
+    @property
+    def seed(self) -> int:
+        """The run's, which all ranks share."""
+        return int(os.environ.get("PL_GLOBAL_SEED", torch.initial_seed()))
 
     @property
     def needs_clear_pairs(self) -> bool:
@@ -112,9 +117,8 @@ class Method(LightningModule, ABC):
 
     def on_train_epoch_start(self) -> None:
         # Ranks must draw different noise, and a resumed run the same as one that was never stopped.
-        seed = int(os.environ.get("PL_GLOBAL_SEED", torch.initial_seed()))
         torch.manual_seed(
-            int(np.random.SeedSequence([seed, self.global_rank, self.current_epoch]).generate_state(1)[0])
+            int(np.random.SeedSequence([self.seed, self.global_rank, self.current_epoch]).generate_state(1)[0])
         )
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

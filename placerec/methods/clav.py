@@ -11,7 +11,6 @@ from torch import Tensor
 from torch.nn.functional import unfold
 
 from placerec.datasets.drive import Frame
-from placerec.datasets.sensor import Sensor
 from placerec.errors import require_positive
 from placerec.geometry.bev import BevProjection
 from placerec.methods.base import Method
@@ -107,9 +106,6 @@ class Clav(Method):
     @property
     def _caches(self) -> bool:
         return self.device.type == "cpu" if self.cache_latents is None else self.cache_latents
-
-    def build(self, sensor: Sensor) -> None:
-        self.rebuild(self.stored_settings())
 
     def stored_settings(self) -> dict[str, dict[str, Any]]:
         parts: tuple[Any, ...] = self.bev, self.encoder_settings, self.denoiser_settings, self.head_settings

@@ -109,7 +109,7 @@ class OverlapTransformer(Method):
 
     def build(self, sensor: Sensor) -> None:
         self.image_settings = self.image_settings.completed_by(sensor)
-        self.rebuild(self.stored_settings())
+        super().build(sensor)
 
     def stored_settings(self) -> dict[str, dict[str, Any]]:
         return {"image": asdict(self.image_settings), "network": asdict(self.network_settings)}

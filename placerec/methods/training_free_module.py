@@ -4,7 +4,6 @@ from typing import Any
 
 from torch import nn
 
-from placerec.datasets.sensor import Sensor
 from placerec.errors import ConfigError
 from placerec.geometry.scene import OUTDOOR_VOXEL
 from placerec.localization.reranker import GeometricReranker
@@ -26,9 +25,6 @@ class TrainingFree(Method):
     def __init__(self, voxel: float = OUTDOOR_VOXEL) -> None:
         super().__init__()
         self.voxel, self.preprocess, self.network = voxel, FourierDescriptor(voxel), nn.Identity()
-
-    def build(self, sensor: Sensor) -> None:
-        """Nothing follows the sensor."""
 
     def stored_settings(self) -> dict[str, dict[str, Any]]:
         return {}

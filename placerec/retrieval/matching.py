@@ -72,9 +72,8 @@ class MatchRule:
         return matches
 
     def _cached_overlaps(self, queries: Drive, database: Drive, pairs: np.ndarray) -> np.ndarray:
-        key: list[object] = [self.tolerance, self.denominator, queries.sensor.projection, pairs]
-        for drive in (queries, database):
-            key += [drive.T_world_lidar, *map(drive.fingerprint, range(len(drive)))]
+        settings = self.tolerance, self.denominator, queries.sensor.projection
+        key = [*settings, pairs, *queries.cache_key(), *database.cache_key()]
         return cached_array(
             "overlaps", key, lambda: pair_overlaps(queries, database, pairs, self.tolerance, self.denominator)
         )

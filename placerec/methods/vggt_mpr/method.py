@@ -12,7 +12,6 @@ from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from placerec.datasets.sensor import Sensor
 from placerec.errors import ConfigError, DataError, require_positive
 from placerec.geometry.camera import Camera
 from placerec.geometry.depth import complete_depth
@@ -107,9 +106,6 @@ class VggtMpr(Method):
         require_positive(self, "margin")
         if branch_weight < 0:
             raise ConfigError(f"branch_weight must be 0 or more, not {branch_weight}.")
-
-    def build(self, sensor: Sensor) -> None:
-        self.rebuild(self.stored_settings())
 
     def stored_settings(self) -> dict[str, dict[str, Any]]:
         return {
