@@ -25,11 +25,11 @@ lint: setup
 
 # One thread a worker: with more, the workers spend their time waiting for each other.
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile -m "not install"
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile -m "not slow and not gpu"
 
-# Installs the wheel and the git URL into clean environments, and runs the demo from each.
+# Also runs the notebooks, and the demo from clean installs of the wheel and the git URL.
 test-full: test
-	$(BIN)/pytest -m install
+	$(BIN)/pytest -m "slow and not gpu"
 
 # DATA holds the real samples that docs/performance.md lists.
 DATA ?= data

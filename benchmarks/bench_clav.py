@@ -6,7 +6,7 @@ python benchmarks/bench_clav.py [KITTI_ROOT]
 import sys
 from pathlib import Path
 
-from timing import median_seconds, print_table
+from timing import measure, print_table
 
 from placerec.datasets import kitti
 from placerec.methods.clav import Clav
@@ -29,4 +29,4 @@ if __name__ == "__main__":
         "describe: 1 step, 1 view": lambda: one_view.describe(scan),
         "describe: 1 step, 4 views (the default)": lambda: default.describe(scan),
     }
-    print_table("Points to descriptor", median_seconds(ways, rounds=1), 1, "scan")
+    print_table("Points to descriptor", measure(ways, rounds=1), 1, "scan")

@@ -13,7 +13,7 @@ from drift import score_loops
 from plain import plain_range_image
 from scan_context import ScanContextIndex, scan_context
 from sensors import Lidar, pose_error, spinning
-from timing import median_seconds, print_table
+from timing import measure, print_table
 
 from placerec import Map, read_scan
 from placerec.datasets import kitti
@@ -66,7 +66,7 @@ def fill(built, contexts):
 
 def time_locating(folder, path):
     drive = read_recording(folder / "kitti_drive")
-    print_table("Scan files to a map", median_seconds({"map": lambda: mapped(drive).save(path)}), len(drive), "scan")
+    print_table("Scan files to a map", measure({"map": lambda: mapped(drive).save(path)}), len(drive), "scan")
     built, contexts = mapped(drive), [scan_context(frame.points) for frame in drive]
     fill(built, contexts)
     built.save(path)
@@ -93,10 +93,10 @@ def time_locating(folder, path):
         "locate, found": lambda: locate(inside, True),
         "locate, unknown": lambda: locate(outside, False),
     }
-    print_table(f"A full KITTI scan among {PLACES} places", median_seconds(ways), len(inside), "scan")
+    print_table(f"A full KITTI scan among {PLACES} places", measure(ways), len(inside), "scan")
     command = [sys.executable, Path(__file__).parents[1] / "main.py", "locate", path, known[-1]]
     start = {"placerec locate": lambda: subprocess.run(command, check=True, capture_output=True)}
-    print_table("From starting the command to its exit", median_seconds(start, rounds=3), 1, "scan")
+    print_table("From starting the command to its exit", measure(start, rounds=3), 1, "scan")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from plain import plain_overlap, plain_range_image
-from timing import median_seconds, print_table
+from timing import measure, print_table
 
 from placerec.datasets import kitti
 from placerec.datasets.recording import read_recording
@@ -42,7 +42,7 @@ def time_describe(drive):
         **({"eager bfloat16": torch_bfloat16} if has_fast_bfloat16("cpu") else {}),
         "describe: OpenVINO": model.describe,
     }
-    seconds = median_seconds({name: lambda way=way: [way(scan) for scan in scans] for name, way in ways.items()})
+    seconds = measure({name: lambda way=way: [way(scan) for scan in scans] for name, way in ways.items()})
     print_table("Points to descriptor", seconds, len(scans), "scan")
 
 
@@ -61,7 +61,7 @@ def time_labelling(drive):
 
     ways = {"plain: NumPy sort": plain, "pair_overlaps": lambda: pair_overlaps(drive, drive, pairs)}
     print_table(
-        f"{len(drive)} scan files to the overlaps of their {len(pairs)} pairs", median_seconds(ways), len(pairs), "pair"
+        f"{len(drive)} scan files to the overlaps of their {len(pairs)} pairs", measure(ways), len(pairs), "pair"
     )
 
 

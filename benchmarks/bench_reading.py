@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from timing import median_seconds, print_table
+from timing import measure, print_table
 
 from placerec.datasets.recording import read_recording
 from placerec.io.scans import read_scan, valid_points
@@ -16,7 +16,7 @@ from placerec.io.scans import read_scan, valid_points
 def time_bin(path, repeats=200):
     readers = {"read, drop empty returns": lambda path: valid_points(np.fromfile(path, "4f4")), "read_scan": read_scan}
     contenders = {name: lambda read=read: [len(read(path)) for _ in range(repeats)] for name, read in readers.items()}
-    print_table(path.name, median_seconds(contenders), repeats, "scan")
+    print_table(path.name, measure(contenders), repeats, "scan")
 
 
 def measure_drift(root):

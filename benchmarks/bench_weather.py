@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from timing import median_seconds, print_table
+from timing import measure, print_table
 
 from placerec.io.scans import read_scan
 from placerec.simulation.weather import LEVELS, apply_weather
@@ -82,4 +82,4 @@ if __name__ == "__main__":
         for kind, levels in LEVELS.items()
         for severity in levels
     }
-    print_table(f"{len(kitti):,} points, one thread", median_seconds(weathers), 1, "scan")
+    print_table(f"{len(kitti):,} points, one thread", measure(weathers), 1, "scan")

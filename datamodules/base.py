@@ -2,17 +2,17 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, cast
 
 import numpy as np
 from lightning import LightningDataModule, Trainer
-from lightning.pytorch.utilities import suggested_max_num_workers
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import DataLoader
 
 from datamodules.frames import Batches, EvaluationBatches, FrameTable
+from datamodules.loaders import loader_of
 from datamodules.training import Conditions, Sampling, TrainingBatches
 from datamodules.weather import Weather
 from placerec.datasets.drive import Drive
@@ -252,26 +252,7 @@ class PlaceDataModule(LightningDataModule, ABC):
         return cast(Method, self._attached_trainer.lightning_module)
 
     def _loader(self, batches: Batches) -> DataLoader:
-        trainer = self._attached_trainer
-        device = trainer.strategy.root_device.type
-        workers = self.num_workers
-        if workers is None:
-            workers = 0 if device == "cpu" else min(8, suggested_max_num_workers(trainer.num_devices))
-        return DataLoader(
-            batches,
-            batch_size=None,
-            sampler=_Steps(batches, trainer.world_size, trainer.global_rank, shuffle=False),
-            num_workers=workers,
-            persistent_workers=workers > 0,
-            pin_memory=device == "cuda",
-        )
-
-
-class _Steps(DistributedSampler):
-    """This rank's share of an epoch, as (epoch, step). Lightning sets the epoch."""
-
-    def __iter__(self) -> Iterator[Any]:
-        return ((self.epoch, step) for step in super().__iter__())
+        return loader_of(batches, self._attached_trainer, self.num_workers)
 
 
 def _drives_of(protocols: Sequence[Protocol]) -> list[Drive]:

@@ -12,7 +12,7 @@ import pytest
 CHECKOUT = Path(__file__).parents[1]
 
 
-@pytest.mark.install
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_a_clean_install_runs_the_demo_outside_the_checkout(source, tmp_path):
     def call(*command):
