@@ -1,0 +1,118 @@
+"""Which published figures may stand beside a run's own. Nothing here imports torch."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from placerec.published.benchmarks import Settings
+from placerec.published.tables import PAPERS, Paper, Row, Table
+
+_UNLIMITED: Settings = {
+    "trainer.fast_dev_run": (False, None),
+    **{f"trainer.limit_{stage}_batches": (None, 1.0) for stage in ("train", "val", "test")},
+}
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A number that a paper's authors report."""
+
+    paper: str
+    table: str
+    row: str
+    key: str  # of our counterpart in metrics.json
+    value: float  # a fraction
+    note: str  # how ours falls short of being strictly comparable
+
+
+def published_for(config: dict[str, Any], results: dict[str, Any]) -> list[Figure]:
+    """The figures for a run's config.yaml and metrics.json. None, unless it ran a paper's whole benchmark."""
+    return _look_up(config, results)[0]
+
+
+def why_no_figures(config: dict[str, Any], results: dict[str, Any]) -> str | None:
+    """A sentence on why `published_for` is empty, or None if it is not."""
+    return _look_up(config, results)[1]
+
+
+def shortfall(row: Row, config: dict[str, Any], results: dict[str, Any]) -> str | None:
+    """A sentence on why a run is not the row's benchmark, or None if it is."""
+    if results.get("synthetic", True):
+        return "The data is synthetic."
+    if results.get("partial", True):
+        return "Only part of the benchmark was run."
+    if limits := _departures(_UNLIMITED, config):
+        return f"The batches were limited: {limits}."
+    if _setting(config, "data.allow_seen_queries"):
+        return "Queries that the model was trained on were allowed."
+    if _setting(config, "model.engine.name") == "light":
+        return "The light engine stands in for VGGT."
+    if changes := _departures(row.benchmark.settings, config):
+        return f"The protocol is not the paper's: {changes}."
+    if row.trained_by and not config.get("ckpt_path"):
+        return "The paper's figures are zero-shot, but this run has no checkpoint from another dataset."
+    return None
+
+
+def note_on(paper: Paper, row: Row, config: dict[str, Any]) -> str:
+    """What to bear in mind when comparing a run with the row's figures."""
+    changes = _departures(paper.model | row.variant, config)
+    notes = row.benchmark.note, row.note, f"The model is not the paper's: {changes}." if changes else ""
+    return " ".join(filter(None, notes))
+
+
+def _look_up(config: dict[str, Any], results: dict[str, Any]) -> tuple[list[Figure], str | None]:
+    model, data = (str(_setting(config, f"{part}.class_path")).rpartition(".")[2] for part in ("model", "data"))
+    paper = next((paper for paper in PAPERS if paper.class_name == model), None)
+    if paper is None:
+        return [], "No published figures are recorded for this method."
+    rows = _rows_for(paper, data.removesuffix("DataModule").lower(), config)
+    if not rows:
+        return [], f"No figures of {paper.title}'s paper are recorded for this dataset."
+    if reason := shortfall(rows[0][1], config, results):  # a paper has one protocol a dataset
+        return [], reason
+    figures = [
+        Figure(paper.title, table.title, row.title, key, round(percent / 100, 4), note_on(paper, row, config))
+        for table, row in rows
+        for key, percent in row.percent.items()
+        if percent is not None and key in results
+    ]
+    return figures, None if figures else f"This run has none of the metrics that {paper.title}'s paper reports."
+
+
+def _rows_for(paper: Paper, dataset: str, config: dict[str, Any]) -> list[tuple[Table, Row]]:
+    """The rows with figures for the ablation that a config is, or else those of the paper's main model."""
+    rows = [
+        (table, row)
+        for table in paper.tables
+        for row in table.rows
+        if row.benchmark.dataset == dataset and any(row.percent.values())
+    ]
+    ablated = {option: paper.model[option] for _, row in rows for option in row.variant}
+    same = [(table, row) for table, row in rows if not _departures(ablated | row.variant, config)]
+    return same or [(table, row) for table, row in rows if not row.variant]
+
+
+def _departures(wanted: Settings, config: dict[str, Any]) -> str:
+    """The settings that a config has otherwise, in words."""
+    found = []
+    for option, value in wanted.items():
+        allowed, actual = value if isinstance(value, tuple) else (value,), _setting(config, option)
+        if not any(_same(option, actual, each) for each in allowed):
+            found.append(f"{option} is {json.dumps(actual, default=str)}, not {json.dumps(allowed[0])}")
+    return "; ".join(found)
+
+
+def _same(option: str, actual: Any, wanted: Any) -> bool:
+    if isinstance(actual, list) and isinstance(wanted, list):
+        return set(actual) == set(wanted)
+    # To Lightning a limit of 1 is one batch, and 1.0 is all of them.
+    return actual == wanted and (type(actual) is type(wanted) or not option.startswith("trainer.limit_"))
+
+
+def _setting(config: dict[str, Any], option: str) -> Any:
+    """A setting by its name on the command line, or None if the config lacks it."""
+    value: Any = config
+    for name in option.split("."):
+        value = (value | (value.get("init_args") or {})).get(name) if isinstance(value, dict) else None
+    return value

@@ -1,0 +1,127 @@
+"""The papers' protocols, as the settings that a run must have for its figures to stand beside theirs."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+Settings = dict[str, Any]  # by option, as in `data.truth.radius`. A tuple offers alternatives.
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """A dataset under one paper's protocol. Only one with published figures needs `settings`."""
+
+    dataset: str  # as in config names
+    training_drives: tuple[str, ...]
+    settings: Settings = field(default_factory=dict)
+    note: str = ""  # how ours falls short of being strictly comparable
+
+
+def _sequences(*numbers: int) -> tuple[str, ...]:
+    return tuple(f"{number:02d}" for number in numbers)
+
+
+def _within(radius: float) -> Settings:
+    return {"data.truth.radius": radius, "data.truth.horizontal": True, "data.truth.min_overlap": None}
+
+
+def _weather(rain: str | None = None, fog: str | None = None, snow: str | None = None) -> Settings:
+    return {"data.weather.rain": rain, "data.weather.fog": fog, "data.weather.snow": snow, "data.weather.folder": None}
+
+
+_LOOPS = {
+    **_within(30.0),
+    "data.truth.min_overlap": 0.3,
+    "data.truth.tolerance": 1.0,
+    "data.truth.denominator": "query",
+    "data.exclude_frames": 100,
+    "data.first_query": 150,
+    "data.spacing": None,
+    **_weather(),
+}
+_KITTI_POSES = {"data.poses": ("auto", "odometry")}
+
+KITTI_LOOPS = Benchmark(
+    "kitti",
+    _sequences(*range(3, 11)),
+    {
+        "data.protocol": "loops",
+        "data.test": [0],
+        "data.train": ([3, 4, 5, 6, 7, 8, 9, 10], [3, 4, 5, 6, 7, 8, 9]),  # the paper's, and its code's
+        **_KITTI_POSES,
+        **_LOOPS,
+    },
+    "The true loops are computed here from the poses, not read from the authors' file.",
+)
+FORD_LOOPS = Benchmark(
+    "ford",
+    (),
+    {"data.test": (1, "1", 0, "0", "00"), **_LOOPS},
+    "The paper's model was trained on KITTI alone. That its sequence is set 1, searched as KITTI is, is assumed.",
+)
+HAOMO = Benchmark("haomo", ("1-1", "1-2"))
+
+_CLAV = {"data.spacing": 3.0, **_within(10.0)}
+_CLAV_WEATHER = _weather(rain="heavy", fog="moderate", snow="heavy")
+_CLAV_SEQUENCES = [1, 2, 4, 8, 9, 10]
+_OUR_WEATHER = "The weather is placerec's simulation at severities of its own choice, not the authors' files."
+
+KITTI_WEATHER = Benchmark(
+    "kitti",
+    _sequences(*_CLAV_SEQUENCES),
+    {
+        "data.protocol": "clav",
+        "data.test": _CLAV_SEQUENCES,
+        "data.train": _CLAV_SEQUENCES,
+        **_KITTI_POSES,
+        **_CLAV,
+        **_CLAV_WEATHER,
+    },
+    f"{_OUR_WEATHER} The split into database and queries is placerec's too.",
+)
+NCLT_WEATHER = Benchmark(
+    "nclt",
+    ("2012-01-08",),
+    {
+        "data.database": "2012-01-08",
+        "data.test": ["2012-02-05", "2012-06-15", "2013-02-23", "2013-04-05"],
+        "data.train": ["2012-01-08"],
+        "data.query_stride": 1,
+        **_CLAV,
+        **_CLAV_WEATHER,
+    },
+    f"{_OUR_WEATHER} The dates are placerec's too.",
+)
+
+_BOREAS_CLEAR = ["boreas-2021-04-08-12-44", "boreas-2021-05-13-16-11", "boreas-2021-06-17-17-52"]
+_BOREAS_ADVERSE = ["boreas-2020-12-01-13-26", "boreas-2021-07-20-17-33"]
+
+BOREAS_WEATHER = Benchmark(
+    "boreas",
+    (*_BOREAS_CLEAR, *_BOREAS_ADVERSE),
+    {
+        "data.database": _BOREAS_CLEAR[0],
+        "data.test": ["boreas-2021-04-29-15-55", "boreas-2021-01-26-11-22"],
+        "data.train": _BOREAS_CLEAR,
+        "data.adverse": _BOREAS_ADVERSE,
+        **_CLAV,
+        **_weather(),
+    },
+    "Which sequences the authors used is not known, so these are placerec's.",
+)
+
+NUSCENES = Benchmark(
+    "nuscenes",
+    ("boston-seaport",),
+    {
+        "data.database_spacing": 1.0,
+        "data.first_test_day": 105.0,
+        "data.spacing": None,
+        "evaluation.verify": False,  # it would put another re-ranker's recall under the same key
+        **_within(9.0),
+        **_weather(),
+    },
+    "The split is LCPR's with other random members. That the paper follows it, and that its figure is after "
+    "re-ranking, is assumed.",
+)
+NCLT_CAMERAS = Benchmark("nclt", ())
+KITTI_CAMERAS = Benchmark("kitti", _sequences(*range(3, 10)))

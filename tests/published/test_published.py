@@ -1,0 +1,123 @@
+import io
+import subprocess
+import sys
+from contextlib import redirect_stdout, suppress
+from copy import deepcopy
+from functools import cache
+
+import pytest
+import yaml
+
+from placerec.cli import main
+from placerec.published import PAPERS, published_for, why_no_figures
+
+ROWS = [(paper, table, row) for paper in PAPERS for table in paper.tables for row in table.rows]
+WITH_FIGURES = [(paper, table, row) for paper, table, row in ROWS if any(row.percent.values())]
+FULL = {"synthetic": False, "partial": False} | {key: 0.5 for *_, row in ROWS for key in row.percent}
+
+
+@cache
+def resolved(*configs):
+    """What a run of these configs would write into its config.yaml."""
+    with redirect_stdout(io.StringIO()) as text, suppress(SystemExit):
+        main(["fit", *(f"--config={name}" for name in configs), "--print_config"])
+    return yaml.safe_load(text.getvalue())
+
+
+def changed(config, option, value):
+    config = group = deepcopy(resolved(config))
+    *parents, name = option.split(".")
+    for parent in parents:
+        group = group[parent].get("init_args", group[parent])
+    assert name in group
+    group[name] = value
+    return config
+
+
+def values(config, results=FULL):
+    return [(figure.key, figure.value) for figure in published_for(config, results)]
+
+
+@pytest.mark.parametrize(("paper", "table", "row"), WITH_FIGURES, ids=[row.title for *_, row in WITH_FIGURES])
+def test_a_rows_configs_are_its_protocol_and_its_model(paper, table, row):
+    config = deepcopy(resolved(*row.configs)) | {"ckpt_path": "kitti.ckpt" if row.trained_by else None}
+    config["model"]["init_args"].get("image", {})["width"] = 900  # a run takes it from the sensor
+    figures = [figure for figure in published_for(config, FULL) if figure.table == table.title]
+    assert {figure.row for figure in figures} == {row.title}
+    assert why_no_figures(config, FULL) is None
+    assert "The model is not the paper's" not in figures[0].note
+
+
+def test_the_headline_figures():
+    assert dict(values(resolved("overlap_transformer_kitti"))) == {
+        "recall@1": 0.906,
+        "recall@1%": 0.964,
+        "auc_official": 0.907,
+        "f1_max_official": 0.877,
+    }
+    assert values(resolved("vggt_mpr_nuscenes")) == [("BS/recall@1_reranked", 0.9828)]
+    boreas = dict(values(resolved("clav_boreas")))
+    assert boreas["recall@1"] == 0.7582 == pytest.approx((boreas["rain/recall@1"] + boreas["snow/recall@1"]) / 2)
+    assert values(changed("clav_kitti", "model.denoiser.kind", "none")) == [("adverse/recall@1", 0.2932)]
+
+
+def test_another_model_under_the_protocol_gets_the_main_figures_with_a_note():
+    figures = published_for(changed("clav_kitti", "model.denoiser.kind", "bridge"), FULL)
+    assert {figure.row for figure in figures} == {"KITTI", "KITTI, full", "KITTI, latent flow"}
+    assert 'model.denoiser.kind is "bridge", not "flow"' in figures[0].note
+    assert "simulation" in figures[0].note
+
+
+@pytest.mark.parametrize(
+    ("config", "option", "value", "reason"),
+    [
+        ("overlap_transformer_kitti", "data.test", [5], "data.test is [5], not [0]"),
+        ("overlap_transformer_kitti", "data.truth.min_overlap", None, "min_overlap"),
+        ("overlap_transformer_kitti", "data.spacing", 2.0, "spacing"),
+        ("overlap_transformer_kitti", "data.weather.fog", "light", "weather.fog"),
+        ("overlap_transformer_kitti", "data.exclude_frames", 50, "exclude_frames"),
+        ("overlap_transformer_kitti", "data.poses", "semantic_kitti", "poses"),
+        ("overlap_transformer_kitti", "data.allow_seen_queries", True, "trained on"),
+        ("overlap_transformer_kitti", "trainer.limit_test_batches", 1, "limited"),
+        ("overlap_transformer_kitti", "trainer.limit_train_batches", 0.5, "limited"),
+        ("overlap_transformer_kitti", "trainer.fast_dev_run", True, "limited"),
+        ("overlap_transformer_ford", "ckpt_path", None, "zero-shot"),
+        ("clav_kitti", "data.weather.rain", "light", "weather.rain"),
+        ("clav_kitti", "data.truth.radius", 25.0, "radius"),
+        ("clav_boreas", "data.database", "boreas-2021-05-13-16-11", "database"),
+        ("vggt_mpr_nuscenes", "model.engine.name", "light", "light engine"),
+        ("vggt_mpr_nuscenes", "evaluation.verify", True, "verify"),
+        ("clav_kitti", "model", {"class_path": "mine.Method"}, "this method"),
+        ("overlap_transformer_haomo", "seed_everything", 0, "this dataset"),
+    ],
+)
+def test_a_changed_protocol_has_no_figures(config, option, value, reason):
+    config = changed(config, option, value)
+    assert published_for(config, FULL) == []
+    assert reason in why_no_figures(config, FULL)
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [("data.batch_size", 2), ("data.root", "/x"), ("trainer.limit_test_batches", 1.0), ("data.truth.radius", 30)],
+)
+def test_a_setting_that_leaves_the_protocol_alone_keeps_the_figures(option, value):
+    assert len(values(changed("overlap_transformer_kitti", option, value))) == 4
+
+
+@pytest.mark.parametrize(
+    ("results", "reason"),
+    [
+        (FULL | {"synthetic": True}, "synthetic"),
+        (FULL | {"partial": True}, "part of"),
+        ({"synthetic": False, "partial": False, "BS/recall@1": 0.5}, "none of the metrics"),
+    ],
+)
+def test_results_that_are_not_the_benchmarks_have_no_figures(results, reason):
+    assert published_for(resolved("vggt_mpr_nuscenes"), results) == []
+    assert reason in why_no_figures(resolved("vggt_mpr_nuscenes"), results)
+
+
+def test_it_imports_no_torch():
+    code = "import sys, placerec.published; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
