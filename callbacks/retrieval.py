@@ -11,7 +11,7 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from tqdm import tqdm
 
-from callbacks.gathering import DescriptorGatherer, datamodule, from_all_ranks
+from callbacks.gathering import DescriptorGatherer, datamodule, from_all_ranks, rows_of
 from placerec.errors import ConfigError
 from placerec.files import replacing
 from placerec.methods.base import Method
@@ -88,7 +88,8 @@ class RetrievalEvaluation(DescriptorGatherer):
         by_set = {}
         for protocol in data.protocols:
             database, queries = (
-                descriptors[data.described.numbers_of(drive)] for drive in (protocol.database, protocol.queries)
+                rows_of(descriptors, data.described.numbers_of(drive))
+                for drive in (protocol.database, protocol.queries)
             )
             shortlist = reranker.depth if reranker else 1
             evaluation = evaluate(database, queries, protocol.searchable, protocol.truth, self.recall_at, shortlist)

@@ -90,3 +90,17 @@ def test_frames_without_a_descriptor_never_match():
     assert found.indices.tolist() == [[NOTHING] * 3, [2, 1, NOTHING], [NOTHING] * 3]
     truth = pair_matrix(np.array([[0, 0], [1, 2], [2, 0]]), (3, 4))
     assert evaluate(database, queries, np.array([4, 3, 1]), truth).metrics["recall@1"] == pytest.approx(1 / 3)
+
+
+def test_search_across_tiles_with_any_limits_and_missing_rows():
+    rng = np.random.default_rng(0)
+    database, queries = (on_a_grid(rng.normal(size=(rows, 4)) / 4) for rows in (4500, 600))
+    database[::7], queries[::50] = np.nan, np.nan
+    searchable = rng.integers(0, 4501, len(queries))
+    distances = np.nan_to_num(((queries[:, None] - database) ** 2).sum(axis=2), nan=np.inf)
+    distances[np.arange(4500) >= searchable[:, None]] = np.inf
+
+    found = search(database, queries, searchable, k=30)
+    np.testing.assert_array_equal(found.distances, np.sort(distances)[:, :30])
+    at_indices = np.take_along_axis(distances, found.indices, axis=1)
+    np.testing.assert_array_equal(np.where(found.indices == NOTHING, np.inf, at_indices), found.distances)
