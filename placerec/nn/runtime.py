@@ -5,6 +5,9 @@ import gc
 import os
 import warnings
 from collections.abc import Callable
+from functools import cache
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 import torch
@@ -37,10 +40,21 @@ def run_in_torch(network: nn.Module, inputs: np.ndarray) -> np.ndarray:
         return network(torch.from_numpy(inputs).to(next(network.parameters()).device)).cpu().numpy()
 
 
-def _openvino_runner(network: nn.Module, example: np.ndarray) -> Runner:
+@cache
+def _openvino() -> tuple[ModuleType, Any]:
+    """The library, and the one `Core` of this process.
+
+    Each Core installs a signal stack and frees it when collected. With several, the process can be left with a
+    freed one, and its next signal, such as Ctrl-C or a loader worker's exit, is a segmentation fault.
+    """
     os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # the import alone would report usage
     import openvino
 
+    return openvino, openvino.Core()
+
+
+def _openvino_runner(network: nn.Module, example: np.ndarray) -> Runner:
+    openvino, core = _openvino()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the tracer warns about shapes, which are fixed here anyway
         graph = openvino.convert_model(network, example_input=torch.from_numpy(example), input=example.shape)
@@ -50,6 +64,6 @@ def _openvino_runner(network: nn.Module, example: np.ndarray) -> Runner:
         # Stated, because Arm would default to float16, whose range the sums of squares overflow.
         "INFERENCE_PRECISION_HINT": "bf16" if has_fast_bfloat16("cpu") else "f32",
     }
-    compiled = openvino.compile_model(graph, "CPU", options)
+    compiled = core.compile_model(graph, "CPU", options)
     # A request a call, so that threads can share the runner.
     return lambda inputs: compiled.create_infer_request().infer(inputs)[0]
