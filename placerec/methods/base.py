@@ -31,6 +31,12 @@ class Method(LightningModule, ABC):
     preprocess: Preprocessor
     network: nn.Module  # a batch of inputs to B×D unit descriptors
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # Under its parent's name, its checkpoints would open as the parent and give other descriptors.
+        if "name" not in vars(cls) and vars(cls).keys() & {"rebuild", "forward", "describe"}:
+            cls.name = cls.__name__
+
     def __init__(self) -> None:
         super().__init__()
         self._runner: tuple[object, Runner] | None = None

@@ -12,12 +12,13 @@ if TYPE_CHECKING:
 
 NOTHING_TO_TRAIN = "The training-free method has nothing to train. Score it with `test` and the same --config."
 
-# The only classes that a checkpoint can call for.
+# A checkpoint holds only a key. It never says what to import.
 METHODS = {
     "clav": ("placerec.methods.clav", "Clav"),
     "overlap_transformer": ("placerec.methods.overlap_transformer", "OverlapTransformer"),
     "vggt_mpr": ("placerec.methods.vggt_mpr", "VggtMpr"),
 }
+ENTRY_POINTS = "placerec.methods"
 
 
 @overload
@@ -36,12 +37,31 @@ def load(path: str | os.PathLike[str] | None = None) -> "Method | FourierDescrip
     from placerec.methods.checkpoint import read_checkpoint
 
     checkpoint = read_checkpoint(path)
-    if checkpoint.method not in METHODS:
-        raise CheckpointError(
-            f"{path}: names the method {checkpoint.method!r}, and this release has only {', '.join(METHODS)}. "
-            "Upgrade placerec, or use another checkpoint."
-        )
-    module, name = METHODS[checkpoint.method]
-    method: Method = getattr(import_module(module), name)()
+    method = _class_of(checkpoint.method, checkpoint.origin)()
     method.restore(checkpoint)
     return method.eval()
+
+
+def _class_of(key: str, origin: str) -> type["Method"]:
+    """A shipped method, else one that the program has defined, else one that an installed package offers."""
+    from importlib.metadata import entry_points
+
+    from placerec.methods.base import Method
+
+    if key in METHODS:
+        module, name = METHODS[key]
+        return getattr(import_module(module), name)
+    if defined := [each for each in _descendants(Method) if vars(each).get("name") == key]:
+        return defined[-1]  # in a notebook, the latest definition
+    offered = entry_points(group=ENTRY_POINTS)
+    if key in offered.names:
+        return offered[key].load()
+    raise CheckpointError(
+        f"{origin}: names the method {key!r}, and this release has only {', '.join([*METHODS, *offered.names])}. "
+        f"If it is your own, import its class first, or install it with an entry point in {ENTRY_POINTS!r}. "
+        "Otherwise upgrade placerec."
+    )
+
+
+def _descendants(parent: type["Method"]) -> list[type["Method"]]:
+    return [each for child in parent.__subclasses__() for each in (child, *_descendants(child))]
