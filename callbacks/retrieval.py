@@ -1,8 +1,10 @@
 """Scoring retrieval at the end of validation and test, and saving descriptors after prediction."""
 
 import json
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -21,6 +23,8 @@ from placerec.retrieval.metrics import Curve
 from placerec.retrieval.protocol import Protocol
 from placerec.retrieval.reranking import Reranker, rerank_query, reranking_metrics
 from placerec.runs import DESCRIPTORS_FILE, METRICS_FILE
+
+log = logging.getLogger("placerec")
 
 _CURVE_POINTS = 127  # TensorBoard's most
 
@@ -41,6 +45,10 @@ class RetrievalEvaluation(DescriptorGatherer):
         if self.recall_at[0] < 1:
             raise ConfigError(f"recall_at must hold numbers from 1 up, not {self.recall_at[0]}.")
         self.results: dict[str, float | int | bool | str] = {}
+
+    def gather(self, trainer: Trainer) -> np.ndarray:
+        datamodule(trainer).pool_unusable(partial(from_all_ranks, trainer))
+        return super().gather(trainer)
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._score(trainer, pl_module, "val")
@@ -76,8 +84,9 @@ class RetrievalEvaluation(DescriptorGatherer):
         """The ranks share the queries that have a true match. No other query can change a recall."""
         own = np.flatnonzero(protocol.has_match)[trainer.global_rank :: trainer.world_size].tolist()
         progress = tqdm(own, f"Re-ranking {protocol.name}", unit="query", delay=1, disable=not trainer.is_global_zero)
-        answers = [rerank_query(reranker, protocol, candidates, query) for query in progress]
-        return reranking_metrics(protocol, from_all_ranks(trainer, answers), self.recall_at)
+        answers = from_all_ranks(trainer, [rerank_query(reranker, protocol, candidates, query) for query in progress])
+        datamodule(trainer).unusable.add_files(answer.broken for answer in answers if answer.broken)
+        return reranking_metrics(protocol, answers, self.recall_at)
 
     def _score(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         descriptors, data = self.gather(trainer), datamodule(trainer)
@@ -85,6 +94,13 @@ class RetrievalEvaluation(DescriptorGatherer):
             return
         method = cast(Method, pl_module)
         reranker = self.reranker(method) if stage == "test" else None
+        # In `fit` the figures only compare checkpoints, which lower bounds near 0 could not.
+        assumes_worst = data.unusable.any_broken and trainer.state.fn != "fit"
+        if assumes_worst and trainer.is_global_zero:
+            log.warning(
+                "Some files are broken, so the figures are lower bounds: a broken database frame counts as every "
+                "query's first answer, and a wrong one. The keys that end in _readable leave those frames out."
+            )
         by_set = {}
         for protocol in data.protocols:
             database, queries = (
@@ -92,12 +108,17 @@ class RetrievalEvaluation(DescriptorGatherer):
                 for drive in (protocol.database, protocol.queries)
             )
             shortlist = reranker.depth if reranker else 1
-            evaluation = evaluate(database, queries, protocol.searchable, protocol.truth, self.recall_at, shortlist)
+            score = partial(evaluate, database, queries, protocol.searchable, protocol.truth, self.recall_at)
+            forfeited = data.unusable.forfeited_ranks(protocol) if assumes_worst else None
+            evaluation = score(shortlist, protocol.has_match, forfeited)
             metrics = evaluation.metrics
+            if assumes_worst:
+                readable = score(has_match=protocol.has_match).metrics
+                metrics = metrics | {f"{key}_readable": value for key, value in readable.items()}
             if reranker:
                 metrics = metrics | self._rerank(trainer, reranker, protocol, evaluation.candidates)
-            partial = protocol.partial or any(np.isnan(side[:, 0]).any() for side in (database, queries))
-            by_set[protocol.name] = metrics | {"queries": evaluation.queries, "partial": partial}
+            is_partial = protocol.partial or any(np.isnan(side[:, 0]).any() for side in (database, queries))
+            by_set[protocol.name] = metrics | {"queries": evaluation.queries, "partial": is_partial}
             _log_curve(trainer, f"{stage}/{protocol.name}/pr_curve", evaluation.curve)
 
         means = {key: float(np.mean([result[key] for result in by_set.values()])) for key in metrics}
@@ -106,7 +127,9 @@ class RetrievalEvaluation(DescriptorGatherer):
         self.results = {
             **means,
             "queries": sum(result["queries"] for result in by_set.values()),
+            "unusable_frames": data.unusable.count,
             "partial": (stage == "test" and data.lacks_test_data)
+            or data.unusable.any_broken
             or any(result["partial"] for result in by_set.values()),
             "synthetic": data.synthetic,
             **method.result_labels(),

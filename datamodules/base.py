@@ -11,9 +11,11 @@ import numpy as np
 from lightning import LightningDataModule, Trainer
 from torch.utils.data import DataLoader
 
-from datamodules.frames import Batches, EvaluationBatches, FrameTable
+from datamodules.frames import Batches, EvaluationBatches, FrameTable, unreadable
 from datamodules.loaders import loader_of
+from datamodules.splitting import answerable, drives_of, refuse_seen_queries, refuse_test_monitors, training_split
 from datamodules.training import Conditions, Sampling, TrainingBatches
+from datamodules.unusable import UnusableFrames
 from datamodules.weather import Weather
 from placerec.datasets.drive import Drive
 from placerec.datasets.sensor import Sensor
@@ -23,14 +25,11 @@ from placerec.geometry.augmentation import Augmentation
 from placerec.methods.base import Method
 from placerec.retrieval.matching import MatchRule, TrainingLabels
 from placerec.retrieval.protocol import Protocol
-from placerec.retrieval.splits import hold_out_end
 from placerec.simulation.output import is_synthetic
 
 log = logging.getLogger("placerec")
 
 Role = Literal["train", "validation", "test"]
-
-_HELD_OUT_RULE, _HELD_OUT_GAP = MatchRule(radius=5.0), 25.0
 
 
 class PlaceDataModule(LightningDataModule, ABC):
@@ -75,6 +74,7 @@ class PlaceDataModule(LightningDataModule, ABC):
         # Set by `setup`: the protocols that this stage scores, and the frames that it describes.
         self.protocols: list[Protocol] = []
         self.described = FrameTable([])
+        self.unusable = self._untrained = UnusableFrames("", 0, "")
 
     @abstractmethod
     def training_drives(self) -> list[Drive]:
@@ -92,7 +92,7 @@ class PlaceDataModule(LightningDataModule, ABC):
         return Conditions([drive, *self.weather.versions(drive).values()], clear=drive)
 
     def prediction_drives(self) -> list[Drive]:
-        return _drives_of(self.test_protocols())
+        return drives_of(self.test_protocols())
 
     def read_present(
         self,
@@ -133,6 +133,8 @@ class PlaceDataModule(LightningDataModule, ABC):
         return is_synthetic(self.root)
 
     def setup(self, stage: str) -> None:
+        if stage == "fit" and self.trainer:
+            refuse_test_monitors(self.trainer)
         # Rank 0 goes first and fills the label cache, so that the other ranks only read it.
         if self.trainer is None or self.trainer.is_global_zero:
             self._setup(stage)
@@ -147,27 +149,28 @@ class PlaceDataModule(LightningDataModule, ABC):
         else:
             clear = self._test_protocols if stage == "test" else self._split[1]
             self.protocols = [version for protocol in clear for version in self._in_each_weather(protocol, stage)]
-            drives = _drives_of(self.protocols)
+            drives = drives_of(self.protocols)
         self.described = FrameTable(drives)
+        self.unusable = UnusableFrames(
+            "evaluation", len(self.described), "It gets no descriptor, and counts as a miss."
+        )
         for protocol in self.protocols:
             log.info(
                 f"Evaluation set {protocol.name}: {len(protocol.database)} database frames, {len(protocol.queries)} "
                 f"queries, {protocol.has_match.sum()} with a true match{' (partial)' if protocol.partial else ''}"
             )
         if stage == "test" and self.trainer and not self.allow_seen_queries:
-            self._refuse_seen_queries()
+            refuse_seen_queries(self._test_protocols, self._method.seen_frames)
         if stage == "fit":
-            for drive in self.trained_drives if self.check_poses else []:
-                require_aligned(drive)
-            self._labels = TrainingLabels(self.trained_drives, self.labels)
+            self._label(self.trained_drives)
 
-    def _refuse_seen_queries(self) -> None:
-        for protocol in self._test_protocols:
-            if seen := np.isin(protocol.queries.frame_ids, self._method.seen_frames).sum():
-                raise DataError(
-                    f"{protocol.queries.name}: {seen} test queries trained or validated this checkpoint, so its "
-                    "figures would be too good. Train with the same split, or pass --data.allow_seen_queries true."
-                )
+    def _label(self, drives: list[Drive]) -> None:
+        for drive in drives if self.check_poses else []:
+            require_aligned(drive)
+        self._labels = TrainingLabels(drives, self.labels)
+        self._untrained = UnusableFrames("training", sum(map(len, drives)), "It is left out of training.")
+        for drive, frames in zip(drives, self._labels.unlabelled, strict=True):  # no batch might ever draw them
+            self._untrained.add(unreadable(drive.select(frames)))
 
     def _in_each_weather(self, protocol: Protocol, stage: str) -> list[Protocol]:
         if not self.weather.severities:
@@ -181,7 +184,7 @@ class PlaceDataModule(LightningDataModule, ABC):
     @cached_property
     def _test_protocols(self) -> list[Protocol]:
         wanted = self.test_protocols()
-        protocols = self._answerable(wanted)
+        protocols = answerable(wanted, self.spacing)
         self.lacks_test_data |= len(protocols) < len(wanted)
         if not protocols:
             raise DataError(
@@ -192,27 +195,8 @@ class PlaceDataModule(LightningDataModule, ABC):
 
     @cached_property
     def _split(self) -> tuple[list[Drive], list[Protocol]]:
-        """The drives to train on and the protocols to validate on."""
-        protocols = self._answerable(self.validation_protocols())
-        drives = [drive.thinned(self.spacing) for drive in sorted(self.training_drives(), key=len, reverse=True)]
-        if not any(map(len, drives)):
-            raise DataError(f"{self.root}: no frames to train on. Add the training data, or use a longer drive.")
-        if not protocols:
-            log.info(f"No revisit to validate on: holding out the end of {drives[0].name}, with augmented queries.")
-            drives, held_out = hold_out_end(drives, _HELD_OUT_RULE, _HELD_OUT_GAP)
-            protocols = [held_out] if held_out.has_match.any() else []
-        drives = [drive for drive in drives if len(drive)]
-        if not drives or not protocols:
-            raise DataError(f"{self.root}: too little data to both train and validate. Add more scans.")
-        return drives, protocols
-
-    def _answerable(self, protocols: Sequence[Protocol]) -> list[Protocol]:
-        """The protocols at the chosen spacing, less those in which there is nothing to find."""
-        protocols = [protocol.thinned(self.spacing) if self.spacing else protocol for protocol in protocols]
-        for protocol in protocols:
-            if not protocol.has_match.any():
-                log.warning(f"Evaluation set {protocol.name} is left out: none of its queries has a true match.")
-        return [protocol for protocol in protocols if protocol.has_match.any()]
+        validation = self.validation_protocols()
+        return training_split(self.root, self.training_drives(), validation, self.spacing)
 
     def train_dataloader(self) -> DataLoader:
         drives = self.trained_drives
@@ -222,7 +206,7 @@ class PlaceDataModule(LightningDataModule, ABC):
             raise DataError(
                 f"{self.weather.folder}: no scans of the training drives. Add them, or simulate the weather."
             )
-        seen = [drive.frame_ids for drive in (*drives, *(protocol.queries for protocol in self._split[1]))]
+        seen = [drive.frame_ids for drive in (*drives, *drives_of(self._split[1]))]
         method.seen_frames = np.unique(np.concatenate([method.seen_frames, *seen]))
         settings = self.sampling, self.augmentation, method.preprocess, method.seed, method.needs_clear_pairs
         return self._loader(TrainingBatches(conditions, self._labels, *settings))
@@ -239,7 +223,14 @@ class PlaceDataModule(LightningDataModule, ABC):
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         if isinstance(batch, PlacerecError):
             raise batch
+        if "unusable" in batch:
+            (self._untrained if self._attached_trainer.training else self.unusable).add(batch.pop("unusable"))
         return batch
+
+    def pool_unusable(self, from_all_ranks: Callable[[list], list]) -> None:
+        """Let every rank know what the others have met and warned of, so that the limits hold for the whole run."""
+        for frames in (self._untrained, self.unusable):
+            frames.add(from_all_ranks(list(frames.found)), warn=False)
 
     @property
     def _attached_trainer(self) -> Trainer:
@@ -253,7 +244,3 @@ class PlaceDataModule(LightningDataModule, ABC):
 
     def _loader(self, batches: Batches) -> DataLoader:
         return loader_of(batches, self._attached_trainer, self.num_workers)
-
-
-def _drives_of(protocols: Sequence[Protocol]) -> list[Drive]:
-    return [drive for protocol in protocols for drive in (protocol.database, protocol.queries)]

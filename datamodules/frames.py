@@ -1,23 +1,21 @@
 """Frames of several drives, read and preprocessed a batch at a time."""
 
-import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from datamodules.unusable import Unusable, note, noting
 from placerec.cache import cached_array
 from placerec.datasets.drive import Drive, Frame
 from placerec.errors import DataError, PlacerecError
+from placerec.io.broken import BrokenFile
 from placerec.methods.preprocessing import Preprocessor, UnusableFrame
 
 Batch = dict[str, torch.Tensor]
-
-log = logging.getLogger("placerec")
 
 
 class FrameTable:
@@ -41,7 +39,7 @@ class FrameTable:
 def load_input(
     drive: Drive, index: int, preprocess: Preprocessor, augment: Callable[[Frame], Frame] | None = None
 ) -> np.ndarray | None:
-    """A frame's network input, or None, with a warning, if it has none. Without augmentation it is cached."""
+    """A frame's network input, or None, with a `note`, if it has none. Without augmentation it is cached."""
 
     def compute() -> np.ndarray:
         frame = _checked(drive[index], drive, preprocess)
@@ -51,12 +49,23 @@ def load_input(
         if augment or not preprocess.cacheable:
             return compute()
         return cached_array("inputs", [preprocess, drive.fingerprint(index)], compute)
-    except UnusableFrame as reason:
-        _warn_once(
-            f"{drive.name}: scan {drive.names[index]} {reason}. "
-            "It is left out of training, and counts as a miss in evaluation."
-        )
+    except (UnusableFrame, BrokenFile) as error:
+        note(_unusable(drive, index, error))
         return None
+
+
+def unreadable(drive: Drive) -> Iterator[Unusable]:
+    """The drive's frames whose scan is broken or empty."""
+    for index in range(len(drive)):
+        try:
+            _require_content(drive[index])
+        except (UnusableFrame, BrokenFile) as error:
+            yield _unusable(drive, index, error)
+
+
+def _unusable(drive: Drive, index: int, error: DataError) -> Unusable:
+    name, is_broken = str(drive.names[index]), isinstance(error, BrokenFile)
+    return Unusable(drive.name, name, str(error) if is_broken else f"{drive.name}: scan {name} {error}.", is_broken)
 
 
 def stack_inputs(inputs: Sequence[np.ndarray | None], preprocess: Preprocessor) -> Batch:
@@ -69,12 +78,13 @@ def stack_inputs(inputs: Sequence[np.ndarray | None], preprocess: Preprocessor) 
 def _checked(frame: Frame, drive: Drive, preprocess: Preprocessor) -> Frame:
     if frame.bev is not None and not preprocess.accepts_bev:
         raise DataError(f"{drive.name}: holds ready-made BEV images, and this method needs points. Use C-LaV on it.")
+    return _require_content(frame)
+
+
+def _require_content(frame: Frame) -> Frame:
     if frame.bev is None and not len(frame.points):
         raise UnusableFrame("has no valid points")
     return frame
-
-
-_warn_once = cache(log.warning)
 
 
 class Batches(Dataset, ABC):
@@ -88,7 +98,9 @@ class Batches(Dataset, ABC):
 
     def __getitem__(self, key: tuple[int, int]) -> Any:
         try:
-            return self.batch(*key)
+            with noting() as unusable:
+                batch = self.batch(*key)
+            return {**batch, "unusable": unusable} if unusable else batch
         except PlacerecError as error:
             return error  # raised in a worker, its message would be buried in a traceback
 

@@ -1,5 +1,6 @@
 """A drive: the lazy sequence of frames that every reader yields."""
 
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,9 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from placerec.datasets.sensor import Sensor
+from placerec.errors import DataError
 from placerec.files import file_stamp
 from placerec.geometry.camera import Camera
 from placerec.geometry.transforms import path_lengths
+from placerec.io.broken import BrokenFile
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +48,13 @@ class Source(ABC):
     def bev(self, row: int) -> np.ndarray | None:
         """For a dataset that has images from above and no points."""
         return None
+
+    def points_or_empty(self, row: int) -> np.ndarray:
+        """For work that can do without a broken scan, and leaves it to the loaders to report it."""
+        try:
+            return self.points(row)
+        except DataError:
+            return np.empty((0, 4), np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,14 +96,19 @@ class Drive:
     times: np.ndarray  # (N,) float64 seconds
     pose_origin: str  # where the poses came from
     skipped: int = 0  # frames of the recording that lack a scan or a pose
+    original_ids: np.ndarray | None = None  # the `frame_ids` of a drive whose poses have been moved since
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, index: int) -> Frame:
         row = int(self.rows[index])
+        try:
+            points = self.source.points(row)
+        except DataError as error:  # poses and calibration were read before, so only the scan can be at fault
+            raise BrokenFile(str(error)) from error
         return Frame(
-            points=self.source.points(row),
+            points=points,
             cameras=lambda: self.source.cameras(row),
             name=str(self.names[index]),
             T_world_lidar=self.T_world_lidar[index],
@@ -103,7 +118,10 @@ class Drive:
         )
 
     def fingerprint(self, index: int) -> str:
-        return self.source.fingerprint(int(self.rows[index]))
+        try:
+            return self.source.fingerprint(int(self.rows[index]))
+        except OSError:  # the file is gone: no entry may match, and reading it will say so
+            return uuid.uuid4().hex
 
     def cache_key(self) -> list[object]:
         """What changes whenever any of its poses or scans does."""
@@ -111,7 +129,8 @@ class Drive:
 
     def select(self, frames: np.ndarray | slice) -> "Drive":
         """The drive cut down to a mask, a slice or rising indices."""
-        per_frame = ("rows", "numbers", "names", "T_world_lidar", "times")
+        per_frame: tuple[str, ...] = ("rows", "numbers", "names", "T_world_lidar", "times")
+        per_frame += () if self.original_ids is None else ("original_ids",)
         return replace(self, **{name: getattr(self, name)[frames] for name in per_frame})
 
     @property
@@ -133,6 +152,8 @@ class Drive:
     @property
     def frame_ids(self) -> np.ndarray:
         """(N,) int64 hashes of name and position. They know a frame again after the dataset has been moved."""
+        if self.original_ids is not None:
+            return self.original_ids
         millimetres = np.rint(self.positions * 1000).astype(np.int64).tolist()
         texts = (f"{self.name}/{name}{position}" for name, position in zip(self.names, millimetres, strict=True))
         return np.frombuffer(b"".join(blake2b(text.encode(), digest_size=8).digest() for text in texts), "<i8")

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from placerec.errors import DataError
+from placerec.io.broken import BrokenFile
 
 
 def read_image(path: Path) -> np.ndarray:
@@ -13,5 +13,5 @@ def read_image(path: Path) -> np.ndarray:
     try:
         with Image.open(path) as image:
             return np.array(image.convert("RGB"))
-    except (OSError, Image.DecompressionBombError) as error:
-        raise DataError(f"{path}: cannot be read as an image ({error}). Copy or download it again.") from error
+    except Exception as error:  # on damaged bytes, Pillow's decoders raise exceptions of many types
+        raise BrokenFile(f"{path}: cannot be read as an image ({error}). Copy or download it again.") from error

@@ -10,6 +10,7 @@ from torchmetrics import Metric
 
 from placerec.retrieval.index import NOTHING, Candidates, search
 from placerec.retrieval.metrics import Curve, F1Max, PrecisionRecallAUC, RecallAtN
+from placerec.retrieval.worst_case import forfeit
 
 
 @dataclass(frozen=True)
@@ -27,15 +28,20 @@ def evaluate(
     truth: sparse.csr_array,
     recall_at: Sequence[int] = (1, 5),
     shortlist: int = 1,
+    has_match: np.ndarray | None = None,
+    forfeited: np.ndarray | None = None,
 ) -> Evaluation:
     """Score N×D and Q×D float32 descriptors under a protocol's `searchable` and `truth`.
 
-    At least `shortlist` candidates a query are kept, for re-ranking.
+    At least `shortlist` candidates a query are kept, for re-ranking. Broken files call for the protocol's
+    `has_match`, which then says more than `truth`, and for each query's `forfeited_ranks`.
     """
     depths = {f"recall@{n}": n for n in recall_at} | {"recall@1%": max(1, round(len(database) / 100))}
     candidates = search(database, queries, searchable, max(shortlist, *depths.values()))
+    if forfeited is not None:
+        candidates = forfeit(candidates, forfeited)
     hits = hits_among(candidates.indices, truth)
-    has_match = np.diff(truth.indptr) > 0
+    has_match = np.diff(truth.indptr) > 0 if has_match is None else has_match
 
     # The caller holds every query, so there is nothing to fetch from other ranks.
     f1_max = F1Max(sync_on_compute=False)

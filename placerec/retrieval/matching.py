@@ -53,6 +53,23 @@ class MatchRule:
 
     def matches(self, queries: Drive, database: Drive, searchable: np.ndarray | None = None) -> sparse.csr_array:
         """Boolean, queries × database. Query q is compared with the first `searchable[q]` frames alone."""
+        return self.verdicts(queries, database, searchable)[0]
+
+    def verdicts(
+        self, queries: Drive, database: Drive, searchable: np.ndarray | None = None
+    ) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """The `matches`, and the pairs that are undecided because a scan that their overlap needs is unusable."""
+        near = self._within_radius(queries, database, searchable)
+        if self.min_overlap is None or not near.nnz:
+            return near, sparse.csr_array(near.shape, dtype=bool)
+        pairs = np.column_stack(near.nonzero())
+        overlaps = self._cached_overlaps(queries, database, pairs)
+        if (unknown := np.isnan(overlaps)).any():  # the fault may have been the disk's, and have passed
+            overlaps[unknown] = pair_overlaps(queries, database, pairs[unknown], self.tolerance, self.denominator)
+        matching, undecided = pairs[overlaps > self.min_overlap], pairs[np.isnan(overlaps)]
+        return pair_matrix(matching, near.shape), pair_matrix(undecided, near.shape)
+
+    def _within_radius(self, queries: Drive, database: Drive, searchable: np.ndarray | None) -> sparse.csr_array:
         if queries.world != database.world or not len(queries) or not len(database):
             return sparse.csr_array((len(queries), len(database)), dtype=bool)
         tree, positions = KDTree(self.coordinates(database, database)), self.coordinates(queries, database)
@@ -63,13 +80,7 @@ class MatchRule:
             if searchable is not None:
                 near = near[near["j"] < searchable[start + near["i"]]]
             blocks.append(pair_matrix(np.column_stack([near["i"], near["j"]]), (len(block), len(database))))
-        matches = sparse.vstack(blocks, format="csr")
-        if self.min_overlap is not None and matches.nnz:
-            matches.data = (
-                self._cached_overlaps(queries, database, np.column_stack(matches.nonzero())) > self.min_overlap
-            )
-            matches.eliminate_zeros()
-        return matches
+        return sparse.vstack(blocks, format="csr")
 
     def _cached_overlaps(self, queries: Drive, database: Drive, pairs: np.ndarray) -> np.ndarray:
         settings = self.tolerance, self.denominator, queries.sensor.projection
@@ -91,27 +102,29 @@ def pair_overlaps(
     tolerance: float = 1.0,
     denominator: Denominator = "query",
 ) -> np.ndarray:
-    """The overlap of each of the P×2 (query index, reference index) pairs."""
+    """The overlap of each of the P×2 (query index, reference index) pairs; NaN with a broken or empty scan."""
     project = queries.sensor.projection
     T_query_world = np.linalg.inv(queries.T_world_lidar)
-    overlaps = np.empty(len(pairs))
+    overlaps = np.full(len(pairs), np.nan)
 
     # Neighbouring references meet the same queries, so a scan is read about once, not once a pair.
     @lru_cache(_SCANS_IN_MEMORY)
     def points(source: Source, row: int) -> np.ndarray:
-        return source.points(row)
+        return source.points_or_empty(row)
 
     @lru_cache(_IMAGES_IN_MEMORY)
-    def query_image(index: int) -> np.ndarray:
-        return project(points(queries.source, int(queries.rows[index])))
+    def query_image(index: int) -> np.ndarray | None:
+        scan = points(queries.source, int(queries.rows[index]))
+        return project(scan) if len(scan) else None
 
     def label(sharing_a_reference: np.ndarray) -> int:
         reference = pairs[sharing_a_reference[0], 1]
         scan = points(references.source, int(references.rows[reference]))
         for pair in sharing_a_reference:
             query = int(pairs[pair, 0])
-            seen_from_query = project(scan, T_query_world[query] @ references.T_world_lidar[reference])
-            overlaps[pair] = overlap(query_image(query), seen_from_query, tolerance, denominator)
+            if len(scan) and (image := query_image(query)) is not None:
+                seen_from_query = project(scan, T_query_world[query] @ references.T_world_lidar[reference])
+                overlaps[pair] = overlap(image, seen_from_query, tolerance, denominator)
         return len(sharing_a_reference)
 
     order = np.argsort(pairs[:, 1], kind="stable")
@@ -132,7 +145,10 @@ class TrainingLabels:
         self.worlds = np.repeat([list(first_of_world).index(drive.world) for drive in drives], lengths)
         self._coordinates = np.concatenate([rule.coordinates(d, first_of_world[d.world]) for d in drives])
         self._negative_radius = rule.negative_radius
-        self.positives = sparse.block_array([[rule.matches(a, b) for b in drives] for a in drives], format="csr")
+        verdicts = [[rule.verdicts(a, b) for b in drives] for a in drives]
+        # For each drive, the frames whose overlap even with themselves is unknown.
+        self.unlabelled = [np.flatnonzero(row[own][1].diagonal()) for own, row in enumerate(verdicts)]
+        self.positives = sparse.block_array([[matches for matches, _ in row] for row in verdicts], format="csr")
         self.positives.setdiag(False)
         self.positives.eliminate_zeros()
 

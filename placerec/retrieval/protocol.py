@@ -67,20 +67,25 @@ class Protocol:
     def in_weather(self, weather: str, queries: Drive) -> "Protocol":
         """The protocol with the same queries in other weather. The truth stays that of the clear scans."""
         protocol = replace(self, name=f"{self.name}/{weather}", queries=queries, weather=weather)
-        protocol.__dict__["truth"] = self.truth
+        protocol.__dict__["_verdicts"] = self._verdicts
         return protocol
 
     @cached_property
+    def _verdicts(self) -> tuple[sparse.csr_array, sparse.csr_array]:
+        return self.rule.verdicts(self.queries, self.database, self.searchable)
+
+    @property
     def truth(self) -> sparse.csr_array:
         """Boolean, queries × database: the searchable frames that show each query's place."""
-        return self.rule.matches(self.queries, self.database, self.searchable)
+        return self._verdicts[0]
 
     @property
     def has_match(self) -> np.ndarray:
-        """(Q,) whether a right answer exists."""
-        return np.diff(self.truth.indptr) > 0
+        """(Q,) whether a right answer exists, or may: a broken scan takes no query out of the count."""
+        matches, undecided = self._verdicts
+        return (np.diff(matches.indptr) > 0) | (np.diff(undecided.indptr) > 0)
 
     @property
     def partial(self) -> bool:
         """Whether frames of the recordings were missing, so that figures do not compare with published ones."""
-        return bool(self.database.skipped or self.queries.skipped)
+        return bool(self.database.skipped or self.queries.skipped or self._verdicts[1].nnz)

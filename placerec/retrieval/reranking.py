@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from placerec.datasets.drive import Drive, Frame
+from placerec.io.broken import BrokenFile
 from placerec.retrieval.evaluation import hits_among
 from placerec.retrieval.index import NOTHING, Candidates
 from placerec.retrieval.protocol import Protocol
@@ -34,15 +35,26 @@ class Answer:
     query: int
     candidates: np.ndarray  # all of the query's, in their new order
     T_best_query: np.ndarray | None = None
+    broken: str | None = None  # what was wrong with a file that broke after it had been described
+
+    @property
+    def best(self) -> int:
+        """The first candidate behind the ranks that were forfeited to broken files."""
+        return int(self.candidates[np.argmax(self.candidates != NOTHING)])
 
 
 def rerank_query(reranker: Reranker, protocol: Protocol, candidates: Candidates, query: int) -> Answer:
     indices = candidates.indices[query].copy()
-    count = np.count_nonzero(indices[: reranker.depth] != NOTHING)
-    if not count:
+    ranks = np.flatnonzero(indices[: reranker.depth] != NOTHING)
+    if not len(ranks):
         return Answer(query, indices)
-    result = reranker(protocol.queries[query], protocol.database, indices[:count], candidates.distances[query, :count])
-    indices[:count] = indices[np.argsort(-result.scores, kind="stable")]
+    try:
+        result = reranker(
+            protocol.queries[query], protocol.database, indices[ranks], candidates.distances[query, ranks]
+        )
+    except BrokenFile as error:
+        return Answer(query, np.full_like(indices, NOTHING), broken=str(error))
+    indices[ranks] = indices[ranks[np.argsort(-result.scores, kind="stable")]]
     return Answer(query, indices, result.T_best_query)
 
 
@@ -54,21 +66,22 @@ def reranking_metrics(protocol: Protocol, answers: Sequence[Answer], recall_at: 
     truth = protocol.truth[[answer.query for answer in answers]]
     hits = hits_among(np.stack([answer.candidates for answer in answers]), truth)
     metrics = {f"recall@{n}_reranked": float(hits[:, :n].any(axis=1).mean()) for n in recall_at}
+    posed = [answer for answer in answers if answer.T_best_query is not None]
     T_true_found = np.array(
         [
             np.linalg.inv(protocol.queries.T_world_lidar[answer.query])
-            @ protocol.database.T_world_lidar[answer.candidates[0]]
+            @ protocol.database.T_world_lidar[answer.best]
             @ answer.T_best_query
-            for answer in answers
-            if answer.T_best_query is not None
+            for answer in posed
         ]
     )
     if not len(T_true_found):
         return metrics
     metres = np.linalg.norm(T_true_found[:, :3, 3], axis=1)
     degrees = np.degrees(Rotation.from_matrix(T_true_found[:, :3, :3]).magnitude())
+    is_first = np.array([answer.candidates[0] != NOTHING for answer in posed])
     return metrics | {
-        "pose_success": float(np.sum((metres <= _POSE_METRES) & (degrees <= _POSE_DEGREES)) / len(answers)),
+        "pose_success": float(np.sum(is_first & (metres <= _POSE_METRES) & (degrees <= _POSE_DEGREES)) / len(answers)),
         "translation_error": float(np.median(metres)),
         "rotation_error": float(np.median(degrees)),
     }

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -45,9 +45,9 @@ def hold_out_end(drives: Sequence[Drive], rule: MatchRule, gap: float) -> tuple[
     database[np.flatnonzero(database & ~held_out)[:-_MAX_DISTRACTORS]] = False
     if not queries.any():
         raise DataError(f"{drive.name}: {len(drive)} frames are too few to hold some out. Use a longer drive.")
-    protocol = Protocol.database_query(
-        "augmented", drive.select(database), augmented_drive(drive.select(queries)), rule
-    )
+    originals = drive.select(queries)
+    copies = replace(augmented_drive(originals), original_ids=originals.frame_ids)
+    protocol = Protocol.database_query("augmented", drive.select(database), copies, rule)
     evaluated = np.concatenate([drive.positions[held_out], protocol.queries.positions])
     clearance = gap + rule.radius  # from the queries' matches too
     return [d.select(~within(d, evaluated, clearance)) if d.world == drive.world else d for d in drives], protocol

@@ -1,6 +1,5 @@
 import json
 import multiprocessing
-import os
 import shutil
 import subprocess
 import sys
@@ -211,13 +210,6 @@ def test_nan_points_change_nothing_and_empty_scans_are_misses(own_towns, run, ca
         scan.write_bytes(b"")
     weights = placerec.load(Path(run("fit", *tiny(own_towns)).strip(), "checkpoints/last.ckpt")).parameters()
     assert all(weight.isfinite().all() for weight in weights)
-
-
-@pytest.mark.parametrize("workers", [0, 1])
-def test_a_truncated_scan_is_named(own_towns, refusal, workers):
-    os.truncate(scan := own_towns / "sequences/00/velodyne/000005.bin", 1001)
-    message = refusal("test", *tiny(own_towns), "--untrained", "--data.num_workers", workers)
-    assert str(scan) in message and "truncated" in message and "\n" not in message
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,68 @@
+"""From a dataset's drives and protocols to what is trained on and scored, with the test kept out of both."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from lightning import Trainer
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+
+from placerec.datasets.drive import Drive
+from placerec.errors import ConfigError, DataError
+from placerec.retrieval.matching import MatchRule
+from placerec.retrieval.protocol import Protocol
+from placerec.retrieval.splits import hold_out_end
+
+log = logging.getLogger("placerec")
+
+_HELD_OUT_RULE, _HELD_OUT_GAP = MatchRule(radius=5.0), 25.0
+
+
+def answerable(protocols: Sequence[Protocol], spacing: float | None) -> list[Protocol]:
+    """The protocols at the chosen spacing, less those in which there is nothing to find."""
+    protocols = [protocol.thinned(spacing) if spacing else protocol for protocol in protocols]
+    for protocol in protocols:
+        if not protocol.has_match.any():
+            log.warning(f"Evaluation set {protocol.name} is left out: none of its queries has a true match.")
+    return [protocol for protocol in protocols if protocol.has_match.any()]
+
+
+def training_split(
+    root: Path, drives: Sequence[Drive], validation: Sequence[Protocol], spacing: float | None
+) -> tuple[list[Drive], list[Protocol]]:
+    """The drives to train on and the protocols to validate on."""
+    protocols = answerable(validation, spacing)
+    drives = [drive.thinned(spacing) for drive in sorted(drives, key=len, reverse=True)]
+    if not any(map(len, drives)):
+        raise DataError(f"{root}: no frames to train on. Add the training data, or use a longer drive.")
+    if not protocols:
+        log.info(f"No revisit to validate on: holding out the end of {drives[0].name}, with augmented queries.")
+        drives, held_out = hold_out_end(drives, _HELD_OUT_RULE, _HELD_OUT_GAP)
+        protocols = [held_out] if held_out.has_match.any() else []
+    drives = [drive for drive in drives if len(drive)]
+    if not drives or not protocols:
+        raise DataError(f"{root}: too little data to both train and validate. Add more scans.")
+    return drives, protocols
+
+
+def drives_of(protocols: Sequence[Protocol]) -> list[Drive]:
+    return [drive for protocol in protocols for drive in (protocol.database, protocol.queries)]
+
+
+def refuse_seen_queries(protocols: Sequence[Protocol], seen_frames: np.ndarray) -> None:
+    for protocol in protocols:
+        if seen := np.isin(protocol.queries.frame_ids, seen_frames).sum():
+            raise DataError(
+                f"{protocol.queries.name}: {seen} test queries trained or validated this checkpoint, so its "
+                "figures would be too good. Train with the same split, or pass --data.allow_seen_queries true."
+            )
+
+
+def refuse_test_monitors(trainer: Trainer) -> None:
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        if isinstance(callback, ModelCheckpoint | EarlyStopping) and str(callback.monitor).startswith("test"):
+            raise ConfigError(
+                f"{callback.monitor} is a test figure, and a checkpoint chosen on it would score too well. "
+                "Monitor a validation figure, such as val/recall@1."
+            )
