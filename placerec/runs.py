@@ -13,6 +13,7 @@ RUNS = Path("runs")
 CONFIG_FILE = "config.yaml"
 METRICS_FILE = "metrics.json"
 DESCRIPTORS_FILE = "descriptors.npz"
+REPORT_FILE = "report.html"
 CHECKPOINTS = "checkpoints"
 
 
@@ -35,7 +36,7 @@ def last_checkpoint(run: Path) -> Path:
 
 def experiment_of(config: dict[str, Any], stored_settings: Collection[str]) -> list[object]:
     """The parts of a full config that change results. A checkpoint overrides the model's `stored_settings`."""
-    ignored = {"num_workers", "batch_size", "check_poses", "cache_latents", *stored_settings}
+    ignored = {"num_workers", "batch_size", "check_poses", "cache_latents", "report", "yaw_queries", *stored_settings}
     limits = {key: value for key, value in config["trainer"].items() if key.startswith(("limit_", "fast_dev"))}
     parts = [config[part] for part in ("model", "data", "evaluation")]
     settings = [{k: v for k, v in part.get("init_args", {}).items() if k not in ignored} for part in parts]

@@ -183,7 +183,7 @@ class ExperimentCLI(LightningCLI):
         config["model"]["init_args"] |= self.model.stored_settings()
         if self.subcommand == "fit":
             config["ckpt_path"] = None  # or testing with this config would score the weights it started from
-            for result in (runs.METRICS_FILE, runs.DESCRIPTORS_FILE):  # of weights that resuming will replace
+            for result in (runs.METRICS_FILE, runs.DESCRIPTORS_FILE, runs.REPORT_FILE):  # of the weights it replaces
                 (self.run_folder / result).unlink(missing_ok=True)
         with replacing(path) as scratch:
             scratch.write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
