@@ -94,6 +94,9 @@ def rows_read(layers: list[Layer]) -> int:
 class OverlapTransformerNetwork(nn.Module):
     """B×H×W range images to B×D unit descriptors. No step depends on the order of the columns."""
 
+    # NetVLAD's projection is not: nothing averages its rounding, which moves the descriptor by 0.016.
+    int8_safe = ("transformer", "mix")
+
     def __init__(self, settings: NetworkSettings, height: int) -> None:
         super().__init__()
         layers, width = encoder_layers(settings.encoder, height), settings.token_width

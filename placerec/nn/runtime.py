@@ -3,6 +3,8 @@
 import copy
 import gc
 import os
+import platform
+import threading
 import warnings
 from collections.abc import Callable
 from functools import cache
@@ -12,6 +14,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+
+from placerec.nn.int8 import has_fast_int8, use_int8
 
 Runner = Callable[[np.ndarray], np.ndarray]
 
@@ -28,9 +32,9 @@ def has_fast_bfloat16(device_type: str) -> bool:
 
 
 def fast_runner(network: nn.Module, example: np.ndarray) -> Runner:
-    """A frozen copy of `network` for inputs shaped like `example`: OpenVINO on a CPU, torch elsewhere."""
+    """A frozen copy of `network` for inputs shaped like `example`: OpenVINO on an x86 CPU, torch elsewhere."""
     network = copy.deepcopy(network).eval()
-    if next(network.parameters()).is_cpu:
+    if next(network.parameters()).is_cpu and platform.machine() in ("x86_64", "AMD64"):
         return _openvino_runner(network, example)
     return lambda inputs: run_in_torch(network, inputs)
 
@@ -55,15 +59,22 @@ def _openvino() -> tuple[ModuleType, Any]:
 
 def _openvino_runner(network: nn.Module, example: np.ndarray) -> Runner:
     openvino, core = _openvino()
+    if has_fast_int8():
+        use_int8(network)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the tracer warns about shapes, which are fixed here anyway
         graph = openvino.convert_model(network, example_input=torch.from_numpy(example), input=example.shape)
     options = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),
-        # Stated, because Arm would default to float16, whose range the sums of squares overflow.
+        "ENABLE_CPU_PINNING": False,  # or two processes would pin themselves to the same cores
         "INFERENCE_PRECISION_HINT": "bf16" if has_fast_bfloat16("cpu") else "f32",
     }
     compiled = core.compile_model(graph, "CPU", options)
-    # A request a call, so that threads can share the runner.
-    return lambda inputs: compiled.create_infer_request().infer(inputs)[0]
+    request, one_thread_at_a_time = compiled.create_infer_request(), threading.Lock()
+
+    def run(inputs: np.ndarray) -> np.ndarray:
+        with one_thread_at_a_time:
+            return request.infer(inputs)[0]
+
+    return run

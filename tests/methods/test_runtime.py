@@ -1,5 +1,15 @@
+import platform
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+from placerec.nn.int8 import Int8Linear
+from placerec.nn.overlap_transformer import NetworkSettings, OverlapTransformerNetwork
+from placerec.nn.runtime import fast_runner, run_in_torch
 
 
 def test_a_signal_is_survived_after_models_are_discarded_in_the_order_they_were_made():
@@ -14,3 +24,40 @@ signal.signal(signal.SIGTERM, lambda *_: print("handled"))
 signal.raise_signal(signal.SIGTERM)
 """
     assert subprocess.run([sys.executable, "-c", code], check=True, capture_output=True).stdout.strip() == b"handled"
+
+
+@pytest.fixture(scope="module")
+def network():
+    torch.manual_seed(0)
+    return OverlapTransformerNetwork(NetworkSettings(clusters=4), height=16).eval()
+
+
+@pytest.fixture(scope="module")
+def images():
+    noise = np.random.default_rng(0).random((1, 16, 200), np.float32)
+    return [noise**power for power in (1, 2, 4, 8)]
+
+
+@pytest.mark.parametrize(
+    ("machine", "capabilities", "tolerance"),
+    [("x86_64", {}, 1e-5), ("x86_64", None, 0.012), ("aarch64", None, 1e-6)],
+    ids=["old x86", "this CPU", "Arm"],
+)
+def test_every_path_gives_the_float32_descriptor_from_any_thread(
+    network, images, machine, capabilities, tolerance, monkeypatch
+):
+    monkeypatch.setattr(platform, "machine", lambda: machine)
+    if capabilities is not None:
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    expected = np.array([run_in_torch(network, image) for image in images])
+    with ThreadPoolExecutor(4) as threads:
+        found = np.array(list(threads.map(fast_runner(network, images[0]), images)))
+    assert np.linalg.norm(found - expected, axis=2).max() < tolerance
+    assert np.linalg.norm(np.diff(expected, axis=0), axis=2).min() > 0.03  # so a mix-up would show
+
+
+def test_int8_keeps_what_tokens_share_exact():
+    torch.manual_seed(0)
+    linear, tokens = torch.nn.Linear(64, 64), 10 * torch.randn(1, 1, 64) + torch.randn(1, 500, 64)
+    error = (Int8Linear(linear)(tokens) - linear(tokens)).detach()
+    assert 1e-3 < error.abs().max() < 0.03 and error.mean(dim=1).abs().max() < 1e-3

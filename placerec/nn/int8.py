@@ -1,0 +1,47 @@
+"""Linear layers in 8-bit integers, written so that OpenVINO compiles them to VNNI instructions."""
+
+import torch
+from torch import Tensor, nn
+
+_LEAST_WEIGHTS = 2**17  # in a smaller layer, scaling and rounding cost more than the integers save
+
+
+def has_fast_int8() -> bool:
+    """Whether this CPU has VNNI. Older x86 instructions saturate their 16-bit sums."""
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_vnni") or capabilities.get("avx_vnni"))
+
+
+class Int8Linear(nn.Module):
+    """A trained linear layer on B×N×C tokens. Its scales come from each input, so it needs no calibration.
+
+    Rounding the tokens gives errors that pooling averages out. Rounding the weights gives much the same error in
+    every token, which it would not, so the tokens' mean goes through the unrounded weights.
+    """
+
+    weight_step: Tensor
+    weight_zero: Tensor
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.linear = linear
+        self.register_buffer("weight_step", linear.weight.detach().abs().amax(dim=1).clamp(min=1e-12) / 127)
+        self.register_buffer("weight_zero", torch.zeros(linear.out_features, dtype=torch.int32))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        mean = tokens.mean(dim=1, keepdim=True)
+        centred = tokens - mean
+        peak = centred.abs().amax(dim=2, keepdim=True).clamp(min=1e-12)
+        rounded = torch.fake_quantize_per_tensor_affine(centred * peak.reciprocal(), 1 / 127, 128, 0, 255)
+        weight = torch.fake_quantize_per_channel_affine(
+            self.linear.weight, self.weight_step, self.weight_zero, 0, -128, 127
+        )
+        return nn.functional.linear(rounded, weight) * peak + self.linear(mean)
+
+
+def use_int8(network: nn.Module) -> None:
+    """Replace, in place, the large linear layers within the submodules that the network lists as `int8_safe`."""
+    for part in getattr(network, "int8_safe", ()):
+        for name, layer in list(network.get_submodule(part).named_modules(prefix=part)):
+            if isinstance(layer, nn.Linear) and layer.weight.numel() >= _LEAST_WEIGHTS:
+                network.set_submodule(name, Int8Linear(layer))
