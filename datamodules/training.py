@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -9,10 +10,13 @@ import torch
 from datamodules.frames import Batch, Batches, load_input, stack_inputs
 from placerec.datasets.augmented import augmented_frame
 from placerec.datasets.drive import Drive, Frame
+from placerec.datasets.remembered import ScanMemory
 from placerec.errors import ConfigError, DataError, require_positive
 from placerec.geometry.augmentation import Augmentation
 from placerec.methods.preprocessing import Preprocessor
 from placerec.retrieval.matching import TrainingLabels
+
+_SCAN_MEMORY = 256 * 2**20  # bytes, in each process that loads
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,10 @@ class Conditions:
     seen: Sequence[Drive]
     clear: Drive
 
+    def kept_in(self, memory: ScanMemory) -> "Conditions":
+        clear = memory.over(self.clear)
+        return Conditions([clear if drive is self.clear else memory.over(drive) for drive in self.seen], clear)
+
 
 class TrainingBatches(Batches):
     """A batch depends on the seed, the epoch and the step alone."""
@@ -66,6 +74,9 @@ class TrainingBatches(Batches):
             seed,
         )
         self.labels, self.with_clear = labels, with_clear
+        if augmentation:  # no input comes twice, so the cache of inputs cannot help
+            memory = ScanMemory(_SCAN_MEMORY)
+            conditions = [each.kept_in(memory) for each in conditions]
         self.frames = [(each, index) for each in conditions for index in range(len(each.clear))]
         if sampling.variants and augmentation.stretch:
             raise ConfigError("A stretch is drawn anew for each batch, so it cannot go with sampling.variants.")
@@ -120,8 +131,8 @@ class TrainingBatches(Batches):
             return rng.choice(frames, min(len(frames), self.sampling.positives), replace=False)
 
         count = 1 if self.sampling.one_query else min(self.sampling.places, len(self.anchors))
-        shuffled = np.random.default_rng([self.seed, epoch]).permutation(self.anchors)
-        anchors = shuffled.take(range(step * count, (step + 1) * count), mode="wrap")
+        order = _epoch_order(self.seed, epoch, len(self.anchors))
+        anchors = self.anchors[order.take(range(step * count, (step + 1) * count), mode="wrap")]
         positives = (self.labels.positives_of(anchor) for anchor in anchors)
         frames = [anchors, *(some(found) if len(found) else [a] for a, found in zip(anchors, positives, strict=True))]
         if self.sampling.one_query:
@@ -132,3 +143,8 @@ class TrainingBatches(Batches):
         """Those of the frame's own world, which are the ones that it could be confused with."""
         others = np.flatnonzero(self.labels.worlds == self.labels.worlds[frame])
         return others[self.labels.between(np.array([frame]), others)[1][0]]
+
+
+@lru_cache(1)
+def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch]).permutation(count)

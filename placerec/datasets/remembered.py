@@ -1,0 +1,41 @@
+"""Scans kept in memory. Reading and checking a small one costs more than augmenting and projecting it."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from placerec.datasets.drive import DerivedSource, Drive, Source
+
+
+@dataclass(eq=False)
+class ScanMemory:
+    """Keeps the scans that come first, until `room` bytes are used. Training draws all of them equally often."""
+
+    room: int
+    _scans: dict[tuple[Source, int], np.ndarray] = field(default_factory=dict)
+
+    def over(self, drive: Drive) -> Drive:
+        """The same drive, read through this memory. Its points are read-only."""
+        return replace(drive, source=_Remembered(drive.source, self))
+
+    def points(self, source: Source, row: int) -> np.ndarray:
+        if (points := self._scans.get((source, row))) is None:
+            points = source.points(row).view()
+            points.flags.writeable = False
+            if points.nbytes <= self.room:
+                self._scans[source, row], self.room = points, self.room - points.nbytes
+        return points
+
+
+@dataclass(frozen=True, eq=False)
+class _Remembered(DerivedSource):
+    memory: ScanMemory
+
+    def points(self, row: int) -> np.ndarray:
+        return self.memory.points(self.original, row)
+
+    def bev(self, row: int) -> np.ndarray | None:
+        return self.original.bev(row)
+
+    def fingerprint(self, row: int) -> str:
+        return self.original.fingerprint(row)
