@@ -6,6 +6,9 @@ data:
   init_args:
     sampling: {places: 4, batches_per_epoch: 2}
     batch_size: 64
+evaluation:
+  init_args:
+    report: false
 trainer:
   max_epochs: 1
   accelerator: cpu

@@ -9,6 +9,9 @@ data:
   init_args:
     sampling: {places: 4, positives: 1, batches_per_epoch: 2}
     batch_size: 30
+evaluation:
+  init_args:
+    report: false
 trainer:
   max_epochs: 1
   accelerator: cpu

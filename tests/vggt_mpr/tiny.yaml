@@ -10,6 +10,9 @@ data:
     batch_size: 16
     num_workers: 0
     check_poses: false
+evaluation:
+  init_args:
+    report: false
 trainer:
   max_epochs: 1
   accelerator: cpu

@@ -1,0 +1,130 @@
+"""Writing a test's page, and drawing validation's figures into TensorBoard."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from lightning import Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+from tqdm import tqdm
+
+from callbacks.gathering import datamodule, from_all_ranks, rows_of
+from datamodules.frames import load_input, stack_inputs
+from placerec.datasets.drive import Drive
+from placerec.files import writing
+from placerec.methods.base import Method
+from placerec.reporting import charts, yaw
+from placerec.reporting.outcome import Outcome, by_heading
+from placerec.reporting.page import Report
+from placerec.runs import CONFIG_FILE, REPORT_FILE
+
+log = logging.getLogger("placerec")
+
+_SECONDS_BETWEEN_DRAWINGS, _MOST_ROUTES = 120, 4
+
+
+def write_report(
+    trainer: Trainer,
+    method: Method,
+    results: dict[str, Any],
+    outcomes: Sequence[Outcome],
+    descriptors: np.ndarray,
+    yaw_queries: int | None,
+) -> None:
+    """Every rank must call this, since they share the yaw sweep. Rank 0 writes the page."""
+    cameras = method.stored_settings().get("images", {}).get("cameras", ())
+    sweep: yaw.Sweep | str
+    if cameras:
+        sweep = "It does not apply to a method that looks through cameras: an image cannot be turned as a scan can."
+    elif yaw_queries == 0:
+        sweep = "It was left out, as --evaluation.yaw_queries is 0."
+    else:
+        sweep = _sweep(trainer, method, outcomes, descriptors, yaw_queries)
+    if not trainer.is_global_zero:
+        return
+    run = Path(trainer.default_root_dir)
+    config = yaml.safe_load((run / CONFIG_FILE).read_bytes()) if (run / CONFIG_FILE).is_file() else {}
+    # Our checkpoints list the frames that trained them. Official weights do not, but the config names them.
+    has_weights = len(method.seen_frames) or config.get("ckpt_path") or not config
+    untrained = not has_weights and any(True for _ in method.parameters())
+    page = Report(run.name, method.name, results, outcomes, sweep, config, untrained, cameras).html()
+    with writing(run / REPORT_FILE) as scratch:
+        scratch.write_bytes(page)
+    log.info(f"Report: {run / REPORT_FILE}")
+
+
+def _sweep(
+    trainer: Trainer, method: Method, outcomes: Sequence[Outcome], descriptors: np.ndarray, size: int | None
+) -> yaw.Sweep:
+    table = datamodule(trainer).described
+    clear = [outcome for outcome in outcomes if outcome.protocol.weather in (None, "clear")]
+    sample = yaw.spread_sample(clear, size or yaw.sample_size(method.name, len(table)))
+    own = sample[trainer.global_rank :: trainer.world_size]
+    described = []
+    for number, query in tqdm(own, "Yaw sweep", unit="query", delay=1, disable=not trainer.is_global_zero):
+        queries = clear[number].protocol.queries
+        views = np.full((len(yaw.ANGLES), descriptors.shape[1]), np.nan, np.float32)
+        if not np.isnan(descriptors[table.numbers_of(queries.select(np.array([query]))), 0]).any():  # else a miss
+            _describe_turned(method, queries, query, datamodule(trainer).batch_size, views)
+        described.append((number, query, views))
+
+    by_set = defaultdict(dict[int, np.ndarray])
+    for number, query, views in sorted(from_all_ranks(trainer, described), key=lambda item: item[:2]):
+        by_set[number][query] = views
+    right = []
+    for number, turned in by_set.items():
+        protocol = clear[number].protocol
+        database = rows_of(descriptors, table.numbers_of(protocol.database))
+        right.append(yaw.right_when_turned(protocol, database, list(turned), np.stack(list(turned.values()))))
+    return yaw.Sweep(np.concatenate(right), sum(len(outcome.queries) for outcome in clear))
+
+
+def _describe_turned(method: Method, drive: Drive, index: int, batch_size: int, views: np.ndarray) -> None:
+    """Fill the rows of `views` for the angles at which the frame is usable."""
+    turns = [partial(yaw.turned, R_view_lidar=rotation) for rotation in yaw.yaw_rotations(drive)]
+    for start in range(0, len(turns), batch_size):
+        inputs = [load_input(drive, index, method.preprocess, turn) for turn in turns[start : start + batch_size]]
+        batch = stack_inputs(inputs, method.preprocess)
+        outputs = method.predict_step({"inputs": batch["inputs"].to(method.device)}).float().cpu()
+        views[start + np.flatnonzero(batch["usable"])] = outputs[batch["usable"]].numpy()
+
+
+class TrainingFigures:
+    """Draws the first validation, the last, and between them one every two minutes at most."""
+
+    def __init__(self) -> None:
+        self._undrawn: tuple[Sequence[Outcome], int] | None = None  # with its step
+        self._drawn_at = -np.inf
+
+    def add(self, trainer: Trainer, outcomes: Sequence[Outcome]) -> None:
+        self._undrawn = outcomes, trainer.global_step
+        if time.monotonic() - self._drawn_at >= _SECONDS_BETWEEN_DRAWINGS:
+            self.draw(trainer)
+
+    def draw(self, trainer: Trainer) -> None:
+        """The latest validation, unless it has been drawn."""
+        if not self._undrawn or not trainer.is_global_zero:
+            return
+        (outcomes, step), self._undrawn = self._undrawn, None
+        for writer in tensorboard_writers(trainer):
+            drawn = {
+                "recall_at_n": charts.recall_chart(outcomes),
+                "precision_recall": charts.precision_recall_chart(outcomes),
+                **{f"{each.protocol.name}/route": charts.route_chart(each) for each in outcomes[:_MOST_ROUTES]},
+            }
+            for tag, chart in drawn.items():
+                writer.add_image(f"val/{tag}", chart.pixels(), step, dataformats="HWC")
+            for group in by_heading(outcomes):
+                if group.queries:
+                    writer.add_scalar(f"val_recall@1_by_heading/{group.name}", group.at_1, step)
+        self._drawn_at = time.monotonic()
+
+
+def tensorboard_writers(trainer: Trainer) -> list[Any]:
+    return [logger.experiment for logger in trainer.loggers if isinstance(logger, TensorBoardLogger)]

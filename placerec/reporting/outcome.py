@@ -1,0 +1,156 @@
+"""What became of each query of an evaluation set, and recall in groups of them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from placerec.datasets.drive import Drive
+from placerec.retrieval.evaluation import Evaluation, hits_among
+from placerec.retrieval.index import NOTHING, Candidates
+from placerec.retrieval.metrics import Curve
+from placerec.retrieval.protocol import Protocol
+from placerec.retrieval.reranking import Answer
+from placerec.simulation.weather import Kind
+
+DEPTH = 20  # the candidates of a query that are looked at
+HEADING_STEP = 30  # degrees
+WEATHERS = ("clear", *get_args(Kind))
+_QUERIES_AT_ONCE = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """The answers of the descriptors, or of the re-ranker, with a row for each query that has a true match."""
+
+    ranks: np.ndarray  # of the first right candidate, from 1; DEPTH + 1 if there is none
+    best: np.ndarray  # the first candidate's database index, or NOTHING
+    best_distances: np.ndarray  # its squared descriptor distance
+    right: np.ndarray  # the first right candidate's database index, or NOTHING
+    right_distances: np.ndarray
+
+    @classmethod
+    def of(cls, protocol: Protocol, queries: np.ndarray, candidates: Candidates) -> "Stage":
+        indices, distances = candidates.indices[:, :DEPTH], candidates.distances
+        hits = hits_among(indices, protocol.truth[queries])
+        found, first = hits.any(axis=1), (np.arange(len(hits)), hits.argmax(axis=1))
+        ranks, right = np.where(found, first[1] + 1, DEPTH + 1), np.where(found, indices[first], NOTHING)
+        return cls(ranks, indices[:, 0].copy(), distances[:, 0].copy(), right, distances[first])
+
+    def recall(self, n: int) -> float:
+        return float(np.mean(self.ranks <= n))
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """It holds a few numbers a query and no descriptor, so that those of all sets can be kept."""
+
+    protocol: Protocol
+    queries: np.ndarray  # the rising indices of those that have a true match
+    retrieved: Stage
+    reranked: Stage | None
+    curve: Curve
+    depth: int  # up to which N Recall@N is known
+
+    @classmethod
+    def of(cls, protocol: Protocol, evaluation: Evaluation, answers: Sequence[Answer] = ()) -> "Outcome":
+        """`answers` is empty, or holds one for each query that has a true match, in any order."""
+        queries, found = np.flatnonzero(protocol.has_match), evaluation.candidates
+        first = Candidates(found.indices[queries, :DEPTH], found.distances[queries, :DEPTH])
+        reranked = Stage.of(protocol, queries, _reordered(found, answers)) if answers else None
+        depth = first.indices.shape[1]
+        return cls(protocol, queries, Stage.of(protocol, queries, first), reranked, evaluation.curve, depth)
+
+    @property
+    def final(self) -> Stage:
+        return self.reranked or self.retrieved
+
+    @property
+    def weather(self) -> str | None:
+        """Simulated or stored weather, or that of a drive whose set is named after it, as `snow` or `night_snow`."""
+        return self.protocol.weather or next((word for word in self.protocol.name.split("_") if word in WEATHERS), None)
+
+    @property
+    def knows_match(self) -> np.ndarray:
+        """False for a query that counts only because a broken scan may have been its match."""
+        return np.diff(self.protocol.truth.indptr)[self.queries] > 0
+
+    def heading_differences(self) -> np.ndarray:
+        """For each query, the degrees to the true match that is turned least from it. NaN if none is known."""
+        own, others = orientations(self.protocol.queries), orientations(self.protocol.database)
+        known, least = np.flatnonzero(self.knows_match), np.full(len(self.queries), np.nan)
+        for start in range(0, len(known), _QUERIES_AT_ONCE):
+            rows = known[start : start + _QUERIES_AT_ONCE]
+            truth = self.protocol.truth[self.queries[rows]]
+            repeated = np.repeat(own[self.queries[rows]], np.diff(truth.indptr), axis=0)
+            least[rows] = np.minimum.reduceat(degrees_between(repeated, others[truth.indices]), truth.indptr[:-1])
+        return least
+
+
+@dataclass(frozen=True)
+class Group:
+    """Recall among some queries. It is None where there is no query, or no second stage."""
+
+    name: str
+    queries: int
+    at_1: float | None = None
+    at_5: float | None = None
+    reranked_at_1: float | None = None
+
+
+def by_weather(outcomes: Sequence[Outcome]) -> list[Group]:
+    """Means over the sets of each weather, as in metrics.json."""
+    sets = defaultdict(list)
+    for outcome in outcomes:
+        if outcome.weather:
+            sets[outcome.weather].append(outcome)
+    return [
+        Group(name, sum(len(each.queries) for each in same), *np.mean([_ranked(each).mean(1) for each in same], axis=0))
+        for name, same in sets.items()
+    ]
+
+
+def by_heading(outcomes: Sequence[Outcome]) -> list[Group]:
+    """The queries of all sets together, in steps of heading difference up to 180°."""
+    starts = range(0, 180, HEADING_STEP)
+    degrees = np.concatenate([outcome.heading_differences() for outcome in outcomes])
+    steps = np.where(np.isnan(degrees), len(starts), np.digitize(degrees, starts[1:]))
+    names = [f"{start}–{start + HEADING_STEP}°" for start in starts] + ["unknown"] * bool(np.isnan(degrees).any())
+    right = np.concatenate([_ranked(outcome) for outcome in outcomes], axis=1)
+    groups = [right[:, steps == step] for step in range(len(names))]
+    return [
+        Group(name, own.shape[1], *(own.mean(1) if own.size else ())) for name, own in zip(names, groups, strict=True)
+    ]
+
+
+def orientations(drive: Drive) -> np.ndarray:
+    """N×4 unit quaternions."""
+    return Rotation.from_matrix(drive.T_world_lidar[:, :3, :3]).as_quat()
+
+
+def degrees_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The angle between quaternions, row by row. Unlike a yaw, it needs no axis to be forward or up."""
+    return np.degrees(2 * np.arccos(np.abs(np.einsum("ij,ij->i", first, second)).clip(max=1)))
+
+
+def _ranked(outcome: Outcome) -> np.ndarray:
+    """Whether each query is right, with a row for each of a `Group`'s recalls."""
+    ranks = outcome.retrieved.ranks
+    return np.array([ranks == 1, ranks <= 5, *([outcome.reranked.ranks == 1] if outcome.reranked else [])])
+
+
+def _reordered(found: Candidates, answers: Sequence[Answer]) -> Candidates:
+    """The first candidates after re-ranking, each with its descriptor distance."""
+    answers = sorted(answers, key=lambda answer: answer.query)
+    # Ranks that were forfeited to broken files go to the end.
+    indices = np.stack(
+        [each.candidates[np.argsort(each.candidates == NOTHING, stable=True)[:DEPTH]] for each in answers]
+    )
+    distances = [
+        found.distances[answer.query, (row[:, None] == found.indices[answer.query]).argmax(axis=1)]
+        for answer, row in zip(answers, indices, strict=True)
+    ]
+    return Candidates(indices, np.stack(distances))

@@ -1,0 +1,116 @@
+"""One HTML page on a test, which needs no other file, no network and no script."""
+
+import base64
+import io
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from placerec.published import published_for, why_no_figures
+from placerec.reporting import charts
+from placerec.reporting.failures import worst_failures
+from placerec.reporting.outcome import Outcome, by_heading, by_weather
+from placerec.reporting.pictures import pictures_of
+from placerec.reporting.yaw import ANGLES, Sweep
+
+_MOST_FAILURES, _MOST_ROUTES = 8, 8
+_FIRST_STAGE = r"recall@\d+%?|(f1_max|auc)(_official)?"  # patterns of keys in metrics.json
+_SECOND_STAGE = r"recall@\d+_reranked|pose_success|(translation|rotation)_error"
+_METHODS = {
+    "overlap_transformer": "OverlapTransformer",
+    "clav": "C-LaV",
+    "vggt_mpr": "VGGT-MPR",
+    "training_free": "Training-free method",
+}
+_METRICS = {
+    "f1_max": "F1 max",
+    "auc": "AUC",
+    "f1_max_official": "F1 max, official",
+    "auc_official": "AUC, official",
+    "pose_success": "Pose success",
+    "translation_error": "Median error (m)",
+    "rotation_error": "Median error (°)",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    run: str  # the folder's name
+    method: str  # `Method.name`
+    results: dict[str, Any]  # as in metrics.json
+    outcomes: Sequence[Outcome]
+    sweep: Sweep | str  # or a sentence on why there is none
+    config: dict[str, Any] = field(default_factory=dict)  # as in config.yaml
+    untrained: bool = False
+    cameras: Sequence[str] = ()  # those that the method looks through
+
+    def html(self) -> bytes:
+        """UTF-8. A byte of a file name that is no character shows as an escape."""
+        outcomes, results = self.outcomes, self.results
+        failures = worst_failures(outcomes, _MOST_FAILURES)
+        routed = sorted(outcomes, key=lambda outcome: outcome.final.recall(1))[:_MOST_ROUTES]
+        published = defaultdict(list)
+        for figure in published_for(self.config, results):
+            published[figure.paper, figure.table, figure.row, figure.note].append(figure)
+        page = (
+            _environment()
+            .get_template("report.html.jinja")
+            .render(
+                report=self,
+                results=results,
+                title=_METHODS.get(self.method, self.method),
+                drives=list(dict.fromkeys(outcome.protocol.queries.name for outcome in outcomes)),
+                first_stage=[key for key in results if re.fullmatch(_FIRST_STAGE, key)],
+                readable=[key for key in results if re.fullmatch(f"({_FIRST_STAGE})_readable", key)],
+                second_stage=[key for key in results if re.fullmatch(_SECOND_STAGE, key)],
+                published=published,
+                why_unpublished=why_no_figures(self.config, results),
+                recall_chart=charts.recall_chart(outcomes),
+                precision_recall_chart=charts.precision_recall_chart(outcomes),
+                routes=[(outcome, charts.route_chart(outcome, failures)) for outcome in outcomes if outcome in routed],
+                failures=[(failure, pictures_of(failure, self.cameras)) for failure in failures],
+                weathers=by_weather(outcomes),
+                headings=by_heading(outcomes),
+                angles=ANGLES,
+                yaw_chart=charts.yaw_chart(self.sweep) if isinstance(self.sweep, Sweep) else None,
+            )
+        )
+        return page.encode(errors="backslashreplace")
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("placerec.reporting"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"metric": _metric_name, "percent": _percent, "count": "{:,}".format, "uri": _data_uri}
+    return environment
+
+
+def _metric_name(key: str) -> str:
+    """`00/recall@1_reranked` as `00: Recall@1, re-ranked`."""
+    evaluation_set, _, metric = key.rpartition("/")
+    name = _METRICS.get(metric) or re.sub("_reranked$", ", re-ranked", metric.capitalize())
+    return f"{evaluation_set}: {name}" if evaluation_set else name
+
+
+def _percent(fraction: float | None) -> str:
+    return "–" if fraction is None else f"{100 * fraction:.1f}"
+
+
+def _data_uri(picture: charts.Chart | Image.Image) -> str:
+    if isinstance(picture, charts.Chart):
+        kind, content = "svg+xml", picture.svg()
+    else:
+        kind, file = "png" if picture.mode == "P" else "jpeg", io.BytesIO()
+        picture.save(file, kind)
+        content = file.getvalue()
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -1,0 +1,67 @@
+"""OverlapTransformer's yaw sweep: queries are turned about the vertical, described again and searched for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from placerec.datasets.augmented import augmented_frame
+from placerec.datasets.drive import Drive, Frame
+from placerec.geometry.augmentation import Augmentation
+from placerec.geometry.levelling import SAME_MOUNT, Z
+from placerec.geometry.transforms import pose
+from placerec.reporting.outcome import Outcome
+from placerec.retrieval.evaluation import hits_among
+from placerec.retrieval.index import search
+from placerec.retrieval.protocol import Protocol
+
+ANGLES = range(0, 360, 30)  # degrees
+_SHARE_OF_TEST, _MOST_QUERIES = 0.1, 200
+_FEWEST_QUERIES, _FEWEST_IF_QUICK = 8, 32
+_QUICK_METHODS = ("overlap_transformer", "training_free")  # a frame takes them milliseconds
+_LEAST_TURNING = 0.05  # the gap between singular values below which a drive is straight
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    right: np.ndarray  # queries × ANGLES: whether the first candidate is right
+    among: int  # the queries that the sample was drawn from
+
+    @property
+    def recalls(self) -> np.ndarray:
+        return self.right.mean(axis=0)
+
+
+def sample_size(method: str, frames: int) -> int:
+    """As many queries as add a tenth to the `frames` that a test describes, within bounds."""
+    fewest = _FEWEST_IF_QUICK if method in _QUICK_METHODS else _FEWEST_QUERIES
+    return int(np.clip(_SHARE_OF_TEST * frames / len(ANGLES), fewest, _MOST_QUERIES))
+
+
+def spread_sample(outcomes: Sequence[Outcome], size: int) -> list[tuple[int, int]]:
+    """At most `size` pairs of an outcome's number and a query's index, at even steps through all their queries."""
+    numbers = np.repeat(np.arange(len(outcomes)), [len(outcome.queries) for outcome in outcomes])
+    queries = np.concatenate([outcome.queries for outcome in outcomes])
+    size = min(size, len(queries))
+    chosen = (2 * np.arange(size) + 1) * len(queries) // (2 * size)
+    return list(zip(numbers[chosen].tolist(), queries[chosen].tolist(), strict=True))
+
+
+def yaw_rotations(drive: Drive) -> np.ndarray:
+    """`R_view_lidar` for each of ANGLES: about the sensor's z, or the drive's own axis of turning if z is far off."""
+    _, steadiness, axes = np.linalg.svd(drive.T_world_lidar[:, :3, :3].mean(axis=0))
+    is_tilted = steadiness[0] - steadiness[1] > _LEAST_TURNING and abs(axes[0] @ Z) < SAME_MOUNT
+    return Rotation.from_rotvec(np.outer(ANGLES, axes[0] if is_tilted else Z), degrees=True).as_matrix()
+
+
+def turned(frame: Frame, R_view_lidar: np.ndarray) -> Frame:
+    """Its points, or its ready-made BEV, in a turned frame."""
+    return augmented_frame(frame, Augmentation(), pose(R_view_lidar, np.zeros(3)), np.random.default_rng(0))
+
+
+def right_when_turned(protocol: Protocol, database: np.ndarray, queries: list[int], views: np.ndarray) -> np.ndarray:
+    """Queries × ANGLES, from their descriptors at each angle: queries × ANGLES × D, NaN where there is none."""
+    repeated = np.repeat(queries, len(ANGLES))
+    candidates = search(database, views.reshape(len(repeated), -1), protocol.searchable[repeated], 1)
+    return hits_among(candidates.indices, protocol.truth[repeated]).reshape(len(queries), len(ANGLES))
