@@ -17,6 +17,7 @@ from datamodules.splitting import answerable, drives_of, refuse_seen_queries, re
 from datamodules.training import Conditions, Sampling, TrainingBatches
 from datamodules.unusable import UnusableFrames
 from datamodules.weather import Weather
+from placerec.cache import warn_once
 from placerec.datasets.drive import Drive
 from placerec.datasets.sensor import Sensor
 from placerec.diagnosis.alignment import require_aligned
@@ -223,6 +224,8 @@ class PlaceDataModule(LightningDataModule, ABC):
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         if isinstance(batch, PlacerecError):
             raise batch
+        if "cache_failure" in batch:
+            warn_once(batch.pop("cache_failure"))
         if "unusable" in batch:
             (self._untrained if self._attached_trainer.training else self.unusable).add(batch.pop("unusable"))
         return batch

@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import Dataset
 
 from datamodules.unusable import Unusable, note, noting
-from placerec.cache import cached_array
+from placerec import cache
 from placerec.datasets.drive import Drive, Frame
 from placerec.errors import DataError, PlacerecError
 from placerec.io.broken import BrokenFile
@@ -48,7 +48,7 @@ def load_input(
     try:
         if augment or not preprocess.cacheable:
             return compute()
-        return cached_array("inputs", [preprocess, drive.fingerprint(index)], compute)
+        return cache.cached_array("inputs", [preprocess, drive.fingerprint(index)], compute)
     except (UnusableFrame, BrokenFile) as error:
         note(_unusable(drive, index, error))
         return None
@@ -100,7 +100,8 @@ class Batches(Dataset, ABC):
         try:
             with noting() as unusable:
                 batch = self.batch(*key)
-            return {**batch, "unusable": unusable} if unusable else batch
+            remarks = {"unusable": unusable, "cache_failure": cache.failure()}
+            return batch | {name: remark for name, remark in remarks.items() if remark}
         except PlacerecError as error:
             return error  # raised in a worker, its message would be buried in a traceback
 
