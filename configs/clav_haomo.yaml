@@ -4,7 +4,7 @@ model:
 data:
   class_path: datamodules.haomo.HaomoDataModule
   init_args:
-    query_step: 1
+    query_stride: 1
     spacing: 3.0
     labels: {radius: 10.0, negative_radius: 50.0, min_overlap: null}
     truth: {radius: 10.0, min_overlap: null}

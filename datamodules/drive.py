@@ -6,6 +6,7 @@ from typing import Any
 
 from datamodules.base import PlaceDataModule, log
 from placerec.datasets.drive import Drive
+from placerec.datasets.gaps import with_poses_across_gaps
 from placerec.datasets.recording import ODOMETRY, read_recording
 from placerec.errors import require_positive
 from placerec.localization.odometry import corrected_odometry
@@ -58,7 +59,7 @@ class DriveDataModule(PlaceDataModule):
             deskew=self.deskew,
         )
         log.info(drive.summary())
-        return corrected_odometry(drive) if drive.pose_origin == ODOMETRY else drive
+        return with_poses_across_gaps(drive, corrected_odometry) if drive.pose_origin == ODOMETRY else drive
 
     @cached_property
     def split(self) -> DriveSplit:

@@ -25,8 +25,8 @@ class HaomoDataModule(PlaceDataModule):
 
     Args:
         test: The challenges. Null: forward and reverse, and long_term if its drives are there.
-        query_step: Every how many scans a query is taken.
-        training_spacing: Metres between training frames. Scans lie 0.1 to 0.2 m apart, and the cost of
+        query_stride: Every how many scans a query is taken.
+        train_spacing: Metres between training frames. Scans lie 0.1 to 0.2 m apart, and the cost of
             overlap labels grows with the square of their density. Null: all.
     """
 
@@ -36,16 +36,16 @@ class HaomoDataModule(PlaceDataModule):
         labels: MatchRule = _OVERLAP,
         truth: MatchRule = _OVERLAP,
         test: Sequence[Challenge] | None = None,
-        query_step: int = 5,
-        training_spacing: float | None = 1.0,
+        query_stride: int = 5,
+        train_spacing: float | None = 1.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(root, labels, truth, **kwargs)
-        self.challenges, self.query_step, self.training_spacing = test, query_step, training_spacing
-        require_positive(self, "query_step", "training_spacing")
+        self.challenges, self.query_stride, self.train_spacing = test, query_stride, train_spacing
+        require_positive(self, "query_stride", "train_spacing")
 
     def training_drives(self) -> list[Drive]:
-        return [drive.thinned(self.training_spacing) for drive in self._drives("train", ["1-1", "1-2"]).values()]
+        return [drive.thinned(self.train_spacing) for drive in self._drives("train", ["1-1", "1-2"]).values()]
 
     def test_protocols(self) -> list[Protocol]:
         challenges = self.challenges
@@ -69,5 +69,5 @@ class HaomoDataModule(PlaceDataModule):
     def _queries(self, drive: Drive, name: str) -> Drive:
         recorded = len(drive) + drive.skipped
         end = min(recorded, _QUERY_END.get(name, recorded))
-        queries = drive.select((drive.numbers % self.query_step == 0) & (drive.numbers < end))
-        return replace(queries, skipped=len(range(0, end, self.query_step)) - len(queries))
+        queries = drive.select((drive.numbers % self.query_stride == 0) & (drive.numbers < end))
+        return replace(queries, skipped=len(range(0, end, self.query_stride)) - len(queries))

@@ -13,16 +13,19 @@ from placerec.files import file_stamp
 from placerec.geometry.bev import transform_bev
 from placerec.geometry.range_image import RangeProjection
 from placerec.geometry.transforms import pose, rotation_from_rpy
+from placerec.io.broken import BrokenFile, require_few_broken
 from placerec.io.images import read_image
 from placerec.io.poses import read_poses
 
 DOWNLOAD = "https://github.com/zjuluolun/BEVPlace2"
+SENSOR_NAME = "ready-made BEV"
 _SCAN_PERIOD = 0.1  # seconds; the images come without times
 
 
 @dataclass(frozen=True, eq=False)
 class _Images(Source):
     paths: Sequence[Path]
+    metres_per_pixel: float  # a view from elsewhere depends on it
     T_view_lidar: np.ndarray | None = None  # N×4×4 turns about z
 
     def points(self, row: int) -> np.ndarray:
@@ -31,12 +34,12 @@ class _Images(Source):
     def bev(self, row: int) -> np.ndarray:
         image = read_image(self.paths[row])
         if image.shape[0] != image.shape[1]:
-            raise DataError(f"{self.paths[row]}: not square. A BEV image has the sensor at the centre of a square.")
+            raise BrokenFile(f"{self.paths[row]}: not square. A BEV image has the sensor at the centre of a square.")
         return image if self.T_view_lidar is None else transform_bev(image, self.T_view_lidar[row], reach=1.0)
 
     def fingerprint(self, row: int) -> str:
         turn = "" if self.T_view_lidar is None else self.T_view_lidar[row, 0].tolist()
-        return f"bev{turn}:{file_stamp(self.paths[row])}"
+        return f"bev{turn}:{self.metres_per_pixel}:{file_stamp(self.paths[row])}"
 
 
 def list_drives(root: Path) -> list[str]:
@@ -52,12 +55,12 @@ def read_drive(root: Path, name: str, metres_per_pixel: float = 0.4, random_yaw:
         raise DataError(
             f"{pose_file}: {len(T_world_lidar)} poses, but there is an image {paths[-1].name}. Copy it again."
         )
-    source = _Images(paths)
-    reach = len(source.bev(0)) * metres_per_pixel / 2
+    source = _Images(paths, metres_per_pixel)
+    reach = _image_size(source) * metres_per_pixel / 2
     drive = Drive(
         name=f"bev/{name}",
         world=f"bev/{name}",
-        sensor=Sensor("ready-made BEV", RangeProjection(1, 1, 90.0, -90.0, max_range=reach)),
+        sensor=Sensor(SENSOR_NAME, RangeProjection(1, 1, 90.0, -90.0, max_range=reach)),
         source=source,
         rows=np.arange(len(paths)),
         numbers=numbers,
@@ -72,7 +75,19 @@ def read_drive(root: Path, name: str, metres_per_pixel: float = 0.4, random_yaw:
     yaws = np.random.default_rng(0).uniform(-np.pi, np.pi, len(T_world_lidar))[numbers]
     T_view_lidar = pose(rotation_from_rpy(yaws[:, None] * (0, 0, 1)), np.zeros(3))
     T_world_view = drive.T_world_lidar @ np.linalg.inv(T_view_lidar)
-    return replace(drive, source=_Images(paths, T_view_lidar), T_world_lidar=T_world_view)
+    return replace(drive, source=replace(source, T_view_lidar=T_view_lidar), T_world_lidar=T_world_view)
+
+
+def _image_size(source: _Images) -> int:
+    """Pixels a side of the first image that is whole."""
+    broken: list[str] = []
+    for row in range(len(source.paths)):
+        try:
+            return len(source.bev(row))
+        except BrokenFile as error:
+            broken.append(str(error))
+            require_few_broken(broken, len(source.paths), "BEV")
+    raise DataError(broken[0])
 
 
 def _image_paths(folder: Path) -> list[Path]:

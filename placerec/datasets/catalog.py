@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from placerec.datasets import boreas, ford, haomo, kitti, nclt, nuscenes
+from placerec.datasets import bev_images, boreas, ford, haomo, kitti, nclt, nuscenes
 from placerec.datasets.drive import Drive
 from placerec.datasets.recording import read_recording
 
@@ -18,6 +18,7 @@ _DATASETS = {
     "Boreas": boreas,
     "nuScenes": nuscenes,
     "Haomo": haomo,
+    "ready-made BEV images": bev_images,
 }
 
 

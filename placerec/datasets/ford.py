@@ -12,6 +12,7 @@ from tqdm import tqdm
 from placerec.cache import cached_array
 from placerec.datasets import kitti
 from placerec.datasets.drive import Drive, ScanFiles
+from placerec.datasets.gaps import fill_poses
 from placerec.datasets.numbered import has_numbered_files, numbered_files
 from placerec.errors import DataError
 from placerec.files import file_stamp
@@ -49,21 +50,23 @@ def read_drive(root: Path, name: str, vehicle_frame: VehicleFrame = "auto") -> D
     scans = numbered_files(folder, ".mat", "Scan")
     paths, numbers = list(scans.values()), np.array(list(scans))
     states = cached_array("ford_states", map(file_stamp, paths), lambda: _read_states(paths))
-    rows = np.flatnonzero(np.isfinite(states).all(axis=1))
-    if not len(rows):
+    rows, whole = np.arange(len(paths)), np.isfinite(states).all(axis=1)
+    if not whole.any():
         raise DataError(f"{folder}: no file holds a SCAN struct with XYZ and X_wv. Download the set again.")
     complete = max(numbers[-1] - numbers[0] + 1, 0 if is_synthetic(folder) else _SCAN_COUNTS.get(name, 0))
-    T_world_vehicle = pose(rotation_from_rpy(states[rows, 3:6]), states[rows, :3])
+    T_world_vehicle = pose(rotation_from_rpy(states[whole, 3:6]), states[whole, :3])
+    # A broken file's pose is lost with it. The frame stays, between its neighbours, so that evaluation counts it.
+    T_world_vehicle = fill_poses(numbers, whole, T_world_vehicle)
     z_up = Drive(
         name=f"ford/{name}",
         world=f"ford/{name.removesuffix('-subset')}",
         sensor=SENSOR,
         source=ScanFiles(paths, read_ford_scan),
         rows=rows,
-        numbers=numbers[rows] - numbers[0],  # from 0, as in the conversion that the protocol was published on
-        names=np.array([paths[row].stem for row in rows]),
+        numbers=numbers - numbers[0],  # from 0, as in the conversion that the protocol was published on
+        names=np.array([path.stem for path in paths]),
         T_world_lidar=T_world_vehicle,
-        times=states[rows, 6],
+        times=np.interp(numbers, numbers[whole], states[whole, 6]),
         pose_origin=f"X_wv in {folder}, as a z-up vehicle",
         skipped=int(complete) - len(rows),
     )
@@ -73,8 +76,8 @@ def read_drive(root: Path, name: str, vehicle_frame: VehicleFrame = "auto") -> D
         pose_origin=f"X_wv in {folder}, as a z-down vehicle",
     )
     if vehicle_frame == "auto":
-        turns = _turns(states[rows, 5])
-        return max(z_up, z_down, key=lambda drive: _agreement(drive, turns))
+        turns = _turns(states[whole, 5])
+        return max(z_up, z_down, key=lambda drive: _agreement(drive.select(whole), turns))
     return z_up if vehicle_frame == "z_up" else z_down
 
 

@@ -60,6 +60,13 @@ def read_drive(root: Path, name: str) -> Drive:
     scans = numbered_files(folders[0], ".bin")
     # A whole archive pairs with its poses in order, whatever its numbering; a part of one by number.
     indices = np.arange(len(scans)) if len(scans) == len(T_world_lidar) else np.array(list(scans))
+    if indices[0] == 1 and indices[-1] == len(T_world_lidar):
+        indices -= 1
+    elif indices[0] == 1 and indices[-1] < len(T_world_lidar):
+        raise DataError(
+            f"{folders[0]}: some scans are missing and the first is number 1, so they may be counted from 0 or from 1. "
+            "Unpack the archive's first or last scan too."
+        )
     if indices[-1] >= len(T_world_lidar):
         raise DataError(
             f"{pose_file}: {len(T_world_lidar)} poses do not fit the {len(scans)} scans in {folders[0]}, "

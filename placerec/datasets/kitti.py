@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from placerec.datasets.drive import Drive, ScanFiles
 from placerec.datasets.kitti_files import odometry_pose_files, read_calibration, scan_folders, sequence_files
+from placerec.datasets.listing import names_in
 from placerec.datasets.numbered import numbered_files
 from placerec.datasets.sensor import Sensor
 from placerec.errors import DataError
@@ -37,8 +38,12 @@ class _Sequence(ScanFiles):
     calibration: dict[str, np.ndarray]
 
     def cameras(self, row: int) -> Sequence[Camera]:
-        images = [folder / f"{int(self.paths[row].stem):06d}.png" for folder in self.image_folders]
-        return [self._camera(image) for image in images if image.is_file()]
+        name = f"{int(self.paths[row].stem):06d}.png"
+        return [self._camera(folder / name) for folder, names in self._images.items() if name in names]
+
+    @cached_property
+    def _images(self) -> dict[Path, frozenset[str]]:
+        return {folder: names_in(folder) for folder in self.image_folders}
 
     def _camera(self, image: Path) -> Camera:
         name = image.parent.name

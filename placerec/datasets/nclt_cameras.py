@@ -10,10 +10,12 @@ import numpy as np
 from numba import njit
 
 from placerec.cache import cached_array
+from placerec.datasets.listing import names_in
 from placerec.errors import DataError
 from placerec.files import file_stamp
 from placerec.geometry.camera import Camera
 from placerec.geometry.transforms import pose, rotation_from_rpy
+from placerec.io.broken import BrokenFile
 from placerec.io.images import read_image
 from placerec.io.limits import MAX_TABLE_BYTES, checked_size
 from placerec.io.tables import read_table
@@ -47,9 +49,9 @@ class Ladybug:
     def cameras(self, stamp: str, T_body_lidar: np.ndarray) -> list[Camera]:
         cameras = []
         for number, folder in self._folders.items():
-            if (path := folder / f"{stamp}.tiff").is_file():
+            if (name := f"{stamp}.tiff") in self._images[number]:
                 lens = self._lenses[number]
-                image = partial(_upright_image, path, lens.undistortion_file)
+                image = partial(_upright_image, folder / name, lens.undistortion_file)
                 cameras.append(Camera(f"Cam{number}", lens.K, lens.T_camera_body @ T_body_lidar, image))
         return cameras
 
@@ -58,6 +60,10 @@ class Ladybug:
         parents = ("", "images/", f"{self.date}/", f"images/{self.date}/", f"{self.date}_lb3/{self.date}/")
         found = {number: self._find([f"{parent}lb3/Cam{number}" for parent in parents]) for number in RING}
         return {number: folder for number, folder in found.items() if folder}
+
+    @cached_property
+    def _images(self) -> dict[int, frozenset[str]]:
+        return {number: names_in(folder) for number, folder in self._folders.items()}
 
     @cached_property
     def _lenses(self) -> dict[int, _Lens]:
@@ -94,7 +100,7 @@ class Ladybug:
 def _upright_image(path: Path, undistortion_file: Path) -> np.ndarray:
     stored, sources = read_image(path), _upright_sources(undistortion_file, file_stamp(undistortion_file))
     if stored.shape[:2] != (sources.shape[1], sources.shape[0]):
-        raise DataError(
+        raise BrokenFile(
             f"{path}: {stored.shape[1]}×{stored.shape[0]} pixels, but {undistortion_file.name} is for "
             f"{sources.shape[0]}×{sources.shape[1]}. Use the images as they were downloaded."
         )

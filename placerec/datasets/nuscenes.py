@@ -11,6 +11,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from placerec.datasets.drive import Drive, Source
+from placerec.datasets.listing import names_in
 from placerec.datasets.nuscenes_tables import CAMERAS, LIDAR, key_frames, locations
 from placerec.datasets.sensor import Sensor
 from placerec.datasets.stamps import MICROSECONDS
@@ -70,11 +71,15 @@ class _Map(Source):
         frame, cameras = self.frames[row], []
         T_world_lidar = frame["T_world_sensor"][0] @ T_stored_lidar
         for channel, name in enumerate(CAMERAS, start=1):
-            paths = (samples / name / frame["file"][channel].decode() for samples in self.sample_folders)
-            if path := next(filter(Path.is_file, paths), None):
+            file, folders = frame["file"][channel].decode(), (samples / name for samples in self.sample_folders)
+            if path := next((folder / file for folder in folders if file in self._images[folder]), None):
                 T_camera_lidar = np.linalg.inv(frame["T_world_sensor"][channel]) @ T_world_lidar
                 cameras.append(Camera(name, frame["K"][channel].copy(), T_camera_lidar, partial(read_image, path)))
         return cameras
+
+    @cached_property
+    def _images(self) -> dict[Path, frozenset[str]]:
+        return {samples / name: names_in(samples / name) for samples in self.sample_folders for name in CAMERAS}
 
     def _scan(self, row: int) -> Path:
         name = self.frames["file"][row, 0]

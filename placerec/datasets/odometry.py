@@ -11,6 +11,8 @@ from placerec.datasets.pairing import Scans
 from placerec.errors import DataError
 from placerec.geometry.motion import body_velocities, deskew
 from placerec.geometry.transforms import pose
+from placerec.io.broken import require_few_broken
+from placerec.io.clouds import Cloud
 
 _MAX_RANGE = 100.0  # metres; KISS-ICP's default, as is a voxel of a hundredth of the range
 
@@ -39,9 +41,15 @@ def _register(scans: Scans, times: np.ndarray | None, max_range: float) -> np.nd
     )
     count = len(scans.names)
     T_world_middle, middles = np.empty((count, 4, 4)), np.zeros(count)
+    broken: list[str] = []
     for row in tqdm(range(count), "No poses given; running KISS-ICP", unit="scan", leave=False, disable=None):
-        cloud = scans.cloud(row)
-        points = cloud.around_sensor()
+        try:
+            cloud = scans.cloud(row)
+            points = cloud.around_sensor()
+        except DataError as error:  # the odometry coasts over it, as over an empty scan
+            broken.append(str(error))
+            require_few_broken(broken, count, "recorded")
+            cloud = Cloud("", points := np.empty((0, 4), np.float32))
         if times is not None and (offsets := cloud.offsets(times[row])) is not None:
             # Deskewed to the start of the sweep, an error in the velocity would feed back and oscillate.
             middles[row] = offsets.mean()

@@ -1,6 +1,6 @@
 """Which pose belongs to which scan."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -41,6 +41,7 @@ class Pairs:
     times: np.ndarray | None  # (M,) seconds, on the poses' clock where they have one
     origin: str
     unused_poses: int = 0  # of frames whose scan is missing
+    from_1: "Pairs | None" = None  # the rival, where frame numbers were counted from 0 and may start at 1
 
 
 def pair_with_file(scans: Scans, poses: Trajectory, origin: str) -> Pairs:
@@ -65,10 +66,12 @@ def pair_with_file(scans: Scans, poses: Trajectory, origin: str) -> Pairs:
 
     outpaces_scans = poses.times is not None and count > 1 and 0 < np.median(np.diff(poses.times)) < _SHORTEST_SWEEP
     if numbers is not None and poses.frames is None and not outpaces_scans:
+        fits = numbers[0] > 0 and numbers[-1] <= count
+        from_1 = pairs(rows, numbers - 1, ", paired by frame number from 1") if fits else None
         if numbers[-1] < count:
-            return pairs(rows, numbers, ", paired by frame number from 0")
-        if numbers[0] == 1 and numbers[-1] == count:
-            return pairs(rows, numbers - 1, ", paired by frame number from 1")
+            return replace(pairs(rows, numbers, ", paired by frame number from 0"), from_1=from_1)
+        if from_1 and numbers[0] == 1:
+            return from_1
     raise DataError(
         f"{origin}: {count} poses do not fit {len(rows)} scans named {scans.names[0]} to {scans.names[-1]}. "
         "Check that the file is whole and of this drive. It needs a pose for every scan, or a row for every frame "

@@ -9,6 +9,7 @@ from placerec.datasets.drive import Source
 from placerec.datasets.pairing import Pairs, Scans
 from placerec.errors import DataError
 from placerec.geometry.motion import deskew
+from placerec.io.broken import require_few_broken
 from placerec.io.clouds import Cloud
 
 _SAMPLES = 12
@@ -43,13 +44,21 @@ class RecordedScans(Source):
 
 
 def sample_clouds(scans: Scans, rows: np.ndarray) -> dict[int, Cloud]:
-    """A few non-empty scans from all over the drive, by their place in `rows`."""
-    clouds = {}
+    """A few whole, non-empty scans from all over the drive, by their place in `rows`."""
+    clouds, broken = {}, []
     for stretch in np.array_split(np.arange(len(rows)), min(_SAMPLES, len(rows))):
         for index in stretch:
-            if len((cloud := scans.cloud(rows[index])).points):
+            try:
+                cloud = scans.cloud(rows[index])
+            except DataError as error:
+                broken.append(error)
+                require_few_broken(list(map(str, broken)), len(rows), "recorded")
+                continue
+            if len(cloud.points):
                 clouds[int(index)] = cloud
                 break
+    if not clouds and broken:
+        raise broken[0]
     if not clouds:
         raise DataError(f"{cloud.origin}: has no points, nor has any other scan of the drive. Export them again.")
     return clouds

@@ -16,6 +16,7 @@ from placerec.datasets.pairing import Pairs, Scans, pair_by_time, pair_with_file
 from placerec.datasets.recorded_scans import RecordedScans, lie_in_world, require_around_sensor, sample_clouds
 from placerec.datasets.scan_folder import FolderScans, find_files, require_one_folder, scans_in_folder
 from placerec.datasets.sensor import estimate_sensor
+from placerec.diagnosis.numbering import first_number
 from placerec.errors import ConfigError, DataError
 from placerec.geometry.motion import velocities_at
 from placerec.io.bag_storage import STORAGES
@@ -67,14 +68,16 @@ def read_recording(
 
     source = None
     if pose_file := poses or (None if pose_topic else _find_pose_file(root, scans)):
-        source = _with_pose_file(scans, pose_file, T_body_lidar, deskew)
+        source = _with_pose_file(root, scans, pose_file, T_body_lidar, deskew)
     elif isinstance(scans, BagScans) and pose_topic != "none":
         source = _with_pose_topic(scans, pose_topic, T_body_lidar, deskew)
     if source is None and extrinsic is not None:
         raise ConfigError(f"{root}: has no poses for --extrinsic to apply to. Pass --poses, or leave it out.")
-    source = source or _with_odometry(scans, deskew)
+    return _drive(root, source or _with_odometry(scans, deskew))
 
-    pairs = source.pairs
+
+def _drive(root: Path, source: RecordedScans) -> Drive:
+    scans, pairs = source.scans, source.pairs
     numbers = pairs.rows if scans.frame_numbers is None else scans.frame_numbers[pairs.rows]
     return Drive(
         name=root.stem if root.is_file() else root.resolve().name,
@@ -119,13 +122,27 @@ def _find_pose_file(root: Path, scans: FolderScans | BagScans) -> Path | None:
     return next((folder / name for folder in folders for name in _POSE_FILES if (folder / name).exists()), None)
 
 
-def _with_pose_file(scans: Scans, path: Path, T_body_lidar: np.ndarray | None, deskew: bool) -> RecordedScans:
+def _with_pose_file(
+    root: Path, scans: Scans, path: Path, T_body_lidar: np.ndarray | None, deskew: bool
+) -> RecordedScans:
     poses = _mounted(read_poses(path), T_body_lidar)
     if poses.times is None and (times_file := path.with_name("times.txt")).exists():
         times = read_table(times_file)[:, -1]
         if len(times) == len(poses.T_world_sensor) and (np.diff(times) > 0).all():
             poses = replace(poses, times=to_seconds(times))
-    return _source(scans, pair_with_file(scans, poses, str(path)), poses, deskew)
+    pairs = pair_with_file(scans, poses, str(path))
+    source = _source(scans, pairs, poses, deskew)
+    if pairs.from_1 is None or scans.frame_numbers is None:
+        return source
+    # Scans that were brought back from the world line up under whichever poses did that.
+    first = None if source.in_world else first_number(_drive(root, source), pairs.from_1.T_world_lidar)
+    if first is None and scans.frame_numbers[0] == 1:
+        raise DataError(
+            f"{path}: {len(poses.T_world_sensor)} poses for scans {scans.names[0]} to {scans.names[-1]}. Either they "
+            "are numbered from 0 and the first is missing, or from 1 and the last is, and the scans do not tell "
+            "which. Add the missing scans, or remove their rows."
+        )
+    return _source(scans, pairs.from_1, poses, deskew) if first == 1 else source
 
 
 def _with_pose_topic(

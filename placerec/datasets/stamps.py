@@ -1,10 +1,11 @@
 """Files that are named by the moment of their capture."""
 
-import os
 import re
 from pathlib import Path
 
 import numpy as np
+
+from placerec.datasets.listing import names_in
 
 MICROSECONDS = 1_000_000  # in a second
 
@@ -15,8 +16,7 @@ def stamped_files(folder: Path, suffix: str) -> tuple[np.ndarray, np.ndarray]:
     The first ten digits are the seconds, however many follow.
     """
     stamped = re.compile(rf"(\d{{10,19}}){re.escape(suffix)}")
-    names = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208 (a Path for each file is ten times slower)
-    stems = sorted(match[1] for match in map(stamped.fullmatch, names) if match)
+    stems = sorted(match[1] for match in map(stamped.fullmatch, names_in(folder)) if match)
     return np.array(stems, str), np.array([int(stem[:16].ljust(16, "0")) for stem in stems], np.int64)
 
 

@@ -43,9 +43,9 @@ class Motion:
         gains = self._gains(other)
         return bool(gains.sum() > 0) and _is_a_gain(gains[self.differs_from(other)], level, margin)
 
-    def edges_out(self, other: "Motion") -> bool:
+    def edges_out(self, other: "Motion", level: float = LIKELY) -> bool:
         """Whether it is consistently better, by however little."""
-        return _is_a_gain(self._gains(other), LIKELY, margin=1.0)
+        return _is_a_gain(self._gains(other), level, margin=1.0)
 
     def beats_strangers(self) -> bool:
         """Whether it fits clearly better than it does once each pair is given a first scan from far away."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from placerec.datasets import bev_images
 from placerec.datasets.drive import Drive
 from placerec.diagnosis.alignment import check_alignment
 from placerec.errors import DataError
@@ -40,13 +41,14 @@ def survey_drive(drive: Drive) -> Survey:
     survey = Survey({"Frames": f"{len(drive):,} found, {skipped}", "Poses": drive.pose_origin})
     if not len(drive):
         return survey
-    grid = drive.sensor.projection
-    survey.facts["Sensor"] = (
-        f"{drive.sensor.name}; range image {grid.height}×{grid.width}, "
-        f"{grid.fov_down:+g}° to {grid.fov_up:+g}°, {grid.max_range:g} m"
-    )
+    grid, has_points = drive.sensor.projection, drive.sensor.name != bev_images.SENSOR_NAME
+    view = f"range image {grid.height}×{grid.width}, {grid.fov_down:+g}° to {grid.fov_up:+g}°, {grid.max_range:g} m"
+    survey.facts["Sensor"] = f"{drive.sensor.name}; {view}" if has_points else drive.sensor.name
     sampled = np.linspace(0, len(drive) - 1, min(_SAMPLED, len(drive))).round().astype(int)
     _add_route(survey, drive)
+    if not has_points:
+        _add_bevs(survey, drive, sampled)
+        return survey
     _add_cameras(survey, drive, _add_scans(survey, drive, sampled))
 
     alignment = check_alignment(drive)
@@ -91,6 +93,22 @@ def _add_scans(survey: Survey, drive: Drive, sampled: np.ndarray) -> list[int]:
     if empty:
         survey.problems.append(f"scans without points: {', '.join(empty[:5])}. Export them again, or remove them.")
     return list(sizes)
+
+
+def _add_bevs(survey: Survey, drive: Drive, sampled: np.ndarray) -> None:
+    sizes, failures = Counter[int](), []
+    for row in drive.rows[sampled].tolist():
+        try:
+            sizes[np.shape(drive.source.bev(row))[0]] += 1  # type: ignore[arg-type]
+        except DataError as error:
+            failures.append(error)
+    shapes = "".join(f"; {count} of {size}×{size} pixels" for size, count in sizes.items())
+    survey.facts["Images"] = f"{len(sampled)} sampled, {len(failures)} unreadable{shapes}"
+    survey.facts["Alignment"] = "not checked, since that takes points"
+    if failures:
+        survey.problems.append(f"unreadable images, such as {failures[0]}")
+    if len(sizes) > 1:
+        survey.problems.append("the images differ in size, so no one scale fits them. Export them alike.")
 
 
 def _add_cameras(survey: Survey, drive: Drive, frames: list[int]) -> None:

@@ -9,6 +9,7 @@ from placerec.cli import main
 from placerec.datasets import ford
 from placerec.errors import ConfigError, DataError
 from placerec.geometry.transforms import pose, rotation_from_rpy
+from placerec.io.broken import BrokenFile
 
 
 def write_scan(root, number, **fields):
@@ -59,7 +60,7 @@ def test_scans_decide_the_vehicle_frame(simulated, tmp_path):
     np.testing.assert_allclose(drive.T_world_lidar, original.T_world_lidar[:50], atol=1e-9)
 
 
-def test_broken_files_are_skipped(tmp_path):
+def test_broken_files_keep_their_frames(tmp_path):
     paths = [write_scan(tmp_path, number) for number in range(75, 83)]
     whole = paths[1].read_bytes()
     for path, content in zip(paths[1:], (whole[:-20], b"", b"<html>" * 50, whole[:150] + bytes(200)), strict=False):
@@ -67,7 +68,10 @@ def test_broken_files_are_skipped(tmp_path):
     savemat(paths[5], {"SCAN": {"XYZ": np.ones((3, 2))}})
     savemat(paths[6], {"SCAN": 3})
     drive = ford.read_drive(tmp_path, "1")
-    assert (drive.names.tolist(), drive.numbers.tolist()) == (["Scan0075", "Scan0082"], [0, 7])
+    assert drive.numbers.tolist() == list(range(8)) and np.isfinite(drive.T_world_lidar).all()
+    for index in range(1, 7):
+        with pytest.raises(BrokenFile, match=paths[index].name):
+            drive[index]
     paths[0].unlink()
     paths[7].unlink()
     with pytest.raises(DataError, match="no file holds a SCAN"):

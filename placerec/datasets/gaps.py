@@ -1,0 +1,35 @@
+"""Poses for frames whose own was lost with their scan. Without one, a query would drop out of the count."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from placerec.datasets.drive import DerivedSource, Drive
+from placerec.geometry.motion import interpolate_poses
+
+
+def fill_poses(numbers: np.ndarray, known: np.ndarray, T_world_known: np.ndarray) -> np.ndarray:
+    """N×4×4 for (N,) rising frame numbers, given the poses of those in the mask `known`. The ends stand still."""
+    T_world_frame = np.repeat(T_world_known[:1], len(numbers), axis=0)
+    T_world_frame[known] = T_world_known
+    if len(T_world_known) > 1 and not known.all():
+        given = numbers[known].astype(float)
+        T_world_frame[~known] = interpolate_poses(given, T_world_known, numbers[~known].clip(given[0], given[-1]))
+    return T_world_frame
+
+
+@dataclass(frozen=True, eq=False)
+class _BrokenAsEmpty(DerivedSource):
+    def points(self, row: int) -> np.ndarray:
+        return self.original.points_or_empty(row)
+
+    def fingerprint(self, row: int) -> str:
+        return self.original.fingerprint(row)
+
+
+def with_poses_across_gaps(drive: Drive, estimate: Callable[[Drive], Drive]) -> Drive:
+    """Every frame of the drive, with the poses of `estimate`, which leaves out empty scans and takes no broken ones."""
+    estimated = estimate(replace(drive, source=_BrokenAsEmpty(drive.source)))
+    known = np.isin(drive.numbers, estimated.numbers)
+    return replace(drive, T_world_lidar=fill_poses(drive.numbers, known, estimated.T_world_lidar))
