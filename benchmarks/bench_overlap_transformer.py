@@ -3,7 +3,6 @@
 python benchmarks/bench_overlap_transformer.py [KITTI_ROOT [DRIVE]]    # DRIVE: more KITTI scans with poses, to label
 """
 
-import copy
 import sys
 from dataclasses import replace
 from itertools import permutations
@@ -11,39 +10,33 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from plain import plain_overlap, plain_range_image
-from timing import measure, print_table
+from plain import plain_describer, plain_overlap, plain_range_image
+from timing import compare, for_each
 
 from placerec.datasets import kitti
 from placerec.datasets.recording import read_recording
 from placerec.methods.overlap_transformer import ImageSettings, OverlapTransformer
 from placerec.nn.overlap_transformer import NetworkSettings
-from placerec.nn.runtime import has_fast_bfloat16, run_in_torch
+from placerec.nn.runtime import has_fast_bfloat16
 from placerec.retrieval.matching import pair_overlaps
 
 
 def time_describe(drive):
-    scans, projection = [frame.points for frame in drive], drive.sensor.projection
+    scans = [frame.points for frame in drive]
     model = OverlapTransformer(ImageSettings(values="whole_metres"), NetworkSettings(encoder="kitti"))
     model.build(drive.sensor)  # random weights take as long as trained ones
-    every_row = copy.deepcopy(model.network).eval()
-    every_row.rows = projection.height
-
-    def plain(points):
-        return run_in_torch(every_row, np.rint(plain_range_image(points, projection)).clip(min=0)[None])
 
     def torch_bfloat16(points):
         with torch.autocast("cpu"):
             return model.describe(points, exact=True)
 
     ways = {
-        "plain: NumPy sort, all rows, eager float32": plain,
+        "plain: NumPy sort, all rows, eager float32": plain_describer(model),
         "describe(exact=True): eager float32": lambda points: model.describe(points, exact=True),
         **({"eager bfloat16": torch_bfloat16} if has_fast_bfloat16("cpu") else {}),
         "describe: OpenVINO": model.describe,
     }
-    seconds = measure({name: lambda way=way: [way(scan) for scan in scans] for name, way in ways.items()})
-    print_table("Points to descriptor", seconds, len(scans), "scan")
+    compare("Points to descriptor", for_each(ways, scans), len(scans), "scan", rounds=15)
 
 
 def time_labelling(drive):
@@ -60,9 +53,7 @@ def time_labelling(drive):
         ]
 
     ways = {"plain: NumPy sort": plain, "pair_overlaps": lambda: pair_overlaps(drive, drive, pairs)}
-    print_table(
-        f"{len(drive)} scan files to the overlaps of their {len(pairs)} pairs", measure(ways), len(pairs), "pair"
-    )
+    compare(f"{len(drive)} scan files to the overlaps of their {len(pairs)} pairs", ways, len(pairs), "pair")
 
 
 if __name__ == "__main__":

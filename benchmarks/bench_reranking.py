@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from timing import print_table
+from timing import Cost, print_table, resident_megabytes
 
 import placerec
 from datamodules.camera_demo import CameraDemoDataModule
@@ -73,7 +73,8 @@ def compare(engine, clock, tracked):
         "ours, with nothing in the cache": ours + encoding,
         "ours, after describing the frames": ours,
     }
-    print_table(f"{len(pairs)} candidates at {engine.image_size}, on {engine.device}", seconds, 1, "query")
+    costs = {name: Cost(value, resident_megabytes("VmHWM")) for name, value in seconds.items()}  # one peak for all
+    print_table(f"{len(pairs)} candidates at {engine.image_size}, on {engine.device}", costs, 1, "query")
     expected = torch.stack([confidence for _, confidence in pairs]).cpu().numpy()
     scores = [correspondence_score(each, settings) for each in (confidences, expected)]
     print(f"  against tracks alone: {sum(tracking) / ours:.2f}x; the whole: {(sum(tracking) + depth_head) / ours:.2f}x")

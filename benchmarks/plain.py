@@ -1,5 +1,7 @@
 """The plain way to compute each result: the baseline that benchmarks time and tests compare against."""
 
+import copy
+
 import numpy as np
 
 
@@ -25,3 +27,24 @@ def plain_overlap(query_image, reference_points, T_query_reference, projection):
     reference_image = plain_range_image(reference_points[:, :3] @ T[:3, :3].T + T[:3, 3], projection)
     valid = (query_image > 0) & (reference_image > 0)
     return np.count_nonzero(valid & (np.abs(query_image - reference_image) < 1)) / np.count_nonzero(query_image > 0)
+
+
+def plain_describer(model):
+    """Points to an OverlapTransformer's descriptor: the sorted projection, then every row in eager float32."""
+    from placerec.nn.runtime import run_in_torch
+
+    network, projection = copy.deepcopy(model.network).eval(), model.preprocess.projection
+    network.rows = projection.height
+    return lambda points: run_in_torch(network, np.rint(plain_range_image(points, projection)).clip(min=0)[None])[0]
+
+
+def plain_bev(points, bev):
+    """NumPy's unbuffered maximum and two histograms."""
+    rows, columns = np.floor((bev.reach - points[:, :2].T.astype(float)) * (bev.size / (2 * bev.reach))).astype(int)
+    kept = (rows >= 0) & (rows < bev.size) & (columns >= 0) & (columns < bev.size) & (points[:, 2] >= bev.floor)
+    cells, (z, intensity) = (rows * bev.size + columns)[kept], points[kept, 2:].T
+    counts, heights = np.bincount(cells, minlength=bev.size**2), np.zeros(bev.size**2, np.float32)
+    np.maximum.at(heights, cells, (z - bev.floor) / (bev.ceiling - bev.floor))
+    mean_intensity = np.bincount(cells, intensity, bev.size**2) / counts.clip(min=1)
+    channels = np.column_stack([heights, mean_intensity, np.log1p(counts) / np.log1p(bev.saturation)])
+    return np.rint(255 * channels.clip(0, 1)).astype(np.uint8).reshape(bev.size, bev.size, 3)

@@ -1,11 +1,11 @@
 """Timing contenders side by side, with their peak memory. Memory is read from Linux's /proc."""
 
-import os
 import re
 import statistics
 import subprocess
 import sys
 import time
+from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,13 +25,17 @@ class Command:
         self.arguments, self.cwd = [str(part) for part in (*program, *arguments)], cwd
 
     def __call__(self):
-        process = subprocess.Popen(self.arguments, cwd=self.cwd, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
-        errors = process.stderr.read().decode()
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            raise RuntimeError(f"{' '.join(self.arguments)} failed:\n{errors}")
-        self.megabytes = usage.ru_maxrss * 1024 / 1e6
+        # A child inherits its parent's peak memory, so a small process stands between this one and the command.
+        go_between = [sys.executable, "-S", Path(__file__).with_name("measured_process.py"), *self.arguments]
+        finished = subprocess.run(go_between, cwd=self.cwd, capture_output=True, text=True)
+        if finished.returncode:
+            raise RuntimeError(f"{' '.join(self.arguments)} failed:\n{finished.stderr}")
+        self.seconds, self.megabytes = map(float, finished.stdout.split())
+
+
+def for_each(ways, inputs):
+    """Functions of one input as contenders that take all the inputs in turn, and keep no result."""
+    return {name: lambda way=way: deque(map(way, inputs), maxlen=0) for name, way in ways.items()}
 
 
 def resident_megabytes(field="VmRSS"):
@@ -42,8 +46,9 @@ def cost_of(function):
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
     before, start = resident_megabytes(), time.perf_counter()
     function()
-    seconds = time.perf_counter() - start
-    return Cost(seconds, function.megabytes if isinstance(function, Command) else resident_megabytes("VmHWM") - before)
+    if isinstance(function, Command):
+        return Cost(function.seconds, function.megabytes)
+    return Cost(time.perf_counter() - start, resident_megabytes("VmHWM") - before)
 
 
 def measure(contenders, rounds=7, warm_up=True):
@@ -65,7 +70,7 @@ def print_table(title, costs, items=1, unit="call"):
     baseline = next(iter(costs.values())).seconds
     for name, cost in costs.items():
         each, speed = 1000 * cost.seconds / items, baseline / cost.seconds
-        print(f"  {name:<52}{each:10.3f} ms a {unit}{speed:8.1f}x{cost.megabytes:8.0f} MB", flush=True)
+        print(f"  {name:<52}{each:10.3f} ms a {unit}{speed:8.2f}x{cost.megabytes:8.0f} MB", flush=True)
 
 
 def compare(title, contenders, items=1, unit="call", rounds=7, warm_up=True):
