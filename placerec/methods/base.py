@@ -2,8 +2,9 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterable, Sequence
+from itertools import repeat
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import torch
@@ -12,12 +13,16 @@ from torch import Tensor, nn
 
 from placerec.datasets.drive import Frame
 from placerec.datasets.sensor import Sensor
+from placerec.device.describer import DeviceDescriber
+from placerec.device.precision import full_float32
 from placerec.errors import CheckpointError, ConfigError
 from placerec.geometry.camera import Camera
 from placerec.methods.checkpoint import HEADER_KEY, Checkpoint, header, parse_checkpoint
-from placerec.methods.preprocessing import Preprocessor, as_points
+from placerec.methods.preprocessing import Preprocessor, as_points, as_unfiltered_points, checked_scans
 from placerec.nn.runtime import Runner, fast_runner, run_in_torch
 from placerec.retrieval.reranking import Reranker
+
+Compiled = TypeVar("Compiled")
 
 
 class Method(LightningModule, ABC):
@@ -39,7 +44,7 @@ class Method(LightningModule, ABC):
 
     def __init__(self) -> None:
         super().__init__()
-        self._runner: tuple[object, Runner] | None = None
+        self._compiled: tuple[object, dict[str, Any]] = None, {}  # the state of the weights, and what was made of them
         self.seen_frames = np.empty(0, np.int64)  # `Drive.frame_ids` of what has trained or chosen the weights
 
     def build(self, sensor: Sensor) -> None:
@@ -81,21 +86,51 @@ class Method(LightningModule, ABC):
         `points` is N×4, or N×3 without intensity. The first call compiles the network for this machine, in
         bfloat16 where that is faster. `exact` runs it in float32 torch instead, as `test` does.
         """
+        if not exact and (describer := self._device_describer()):
+            return describer([as_unfiltered_points(points)])[0]
         inputs = self.preprocess(Frame(as_points(points), lambda: cameras))[None]
         if exact:
             was_training = self.network.training
-            descriptors = run_in_torch(self.network.eval(), inputs)
+            with full_float32(self.device):
+                descriptors = run_in_torch(self.network.eval(), inputs)
             self.network.train(was_training)
             return descriptors[0]
-        # The runner holds a copy of the weights, so it is made anew once they change or move.
+        return self._kept("runner", lambda: self.make_runner(inputs))(inputs)[0]
+
+    def describe_batch(
+        self, scans: Iterable[np.ndarray], cameras: Iterable[Sequence[Camera]] | None = None, *, exact: bool = False
+    ) -> np.ndarray:
+        """`describe` for each of one or more scans, of any lengths: B×D. `cameras` has an entry a scan.
+
+        Scans are taken as they are needed, so a generator may read them. On CUDA they run in batches.
+        """
+        if not exact and (describer := self._device_describer()):
+            return describer(checked_scans(scans))
+        frames = zip(checked_scans(scans), repeat(()) if cameras is None else cameras, strict=cameras is not None)
+        return np.stack([self.describe(*frame, exact=exact) for frame in frames])
+
+    def _device_describer(self) -> DeviceDescriber | None:
+        if self.device.type != "cuda":
+            return None
+        return self._kept("describer", self.make_device_describer)
+
+    def _kept(self, name: str, make: Callable[[], Compiled]) -> Compiled:
+        """What `make` returns holds a copy of the weights, so it is made anew once they change or move."""
         state = [(p.data_ptr(), p._version) for p in self.network.parameters()], self.global_step
-        if self._runner is None or self._runner[0] != state:
-            self._runner = state, self.make_runner(inputs)
-        return self._runner[1](inputs)[0]
+        if self._compiled[0] != state:
+            self._compiled = state, {}
+        if name not in (made := self._compiled[1]):
+            with torch.inference_mode(False), torch.no_grad():  # it outlives the caller's mode
+                made[name] = make()
+        return made[name]
 
     def make_runner(self, example: np.ndarray) -> Runner:
         """What `describe` calls on a batch of one input."""
         return fast_runner(self.network, example)
+
+    def make_device_describer(self) -> DeviceDescriber | None:
+        """What takes the place of `preprocess` and the runner on CUDA, if the method can preprocess there."""
+        return None
 
     def restore(self, checkpoint: Checkpoint) -> Self:
         """Take a checkpoint's preprocessing, network and weights. Training settings stay as they are."""
@@ -115,7 +150,7 @@ class Method(LightningModule, ABC):
             ) from error
         if checkpoint.seen_frames is not None:
             self.seen_frames = checkpoint.seen_frames.cpu().numpy()
-        return self.float()
+        return self.to(self.device, torch.float32)
 
     def setup(self, stage: str) -> None:
         if not hasattr(self, "network"):
@@ -141,7 +176,7 @@ class Method(LightningModule, ABC):
 
     def predict_step(self, batch: dict[str, Tensor]) -> Tensor:
         # Figures must not depend on the precision that made training fast.
-        with torch.autocast(self.device.type, enabled=False):
+        with full_float32(self.device):
             return self(batch["inputs"])
 
     def validation_step(self, batch: dict[str, Tensor]) -> Tensor:
@@ -151,4 +186,4 @@ class Method(LightningModule, ABC):
         return self.predict_step(batch)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_runner": None}
+        return super().__getstate__() | {"_compiled": (None, {})}

@@ -1,5 +1,6 @@
 """C-LaV (CVPR 2026): place recognition on BEV latents from which the weather has been taken out."""
 
+import copy
 from dataclasses import asdict, dataclass
 from typing import Any, cast
 
@@ -11,10 +12,12 @@ from torch import Tensor
 from torch.nn.functional import unfold
 
 from placerec.datasets.drive import Frame
+from placerec.device.describer import DeviceDescriber
+from placerec.device.projection import bev_images
 from placerec.errors import require_positive
 from placerec.geometry.bev import BevProjection
 from placerec.methods.base import Method
-from placerec.methods.clav_latents import Pairs, encode, pair_up
+from placerec.methods.clav_latents import Pairs, cache_names, encode, pair_up
 from placerec.methods.optimization import Optimization
 from placerec.methods.preprocessing import Preprocessor
 from placerec.nn.clav import ClavNetwork, HeadSettings
@@ -36,6 +39,10 @@ class BevPreprocessor(Preprocessor):
         if frame.bev is None:
             return self.projection(frame.points)
         return np.array(Image.fromarray(frame.bev).resize((self.projection.size,) * 2, Image.Resampling.BILINEAR))
+
+    def on_device(self, points: Tensor) -> Tensor:
+        """The same for B×N×4 points, padded with NaN."""
+        return bev_images(points, self.projection)
 
 
 @dataclass(frozen=True)
@@ -121,7 +128,8 @@ class Clav(Method):
             self.network.denoiser.steps = self.solver_steps
 
     def forward(self, inputs: Tensor) -> Tensor:
-        chunks = (encode(self.network, bevs, self._caches) for bevs in inputs.split(self.objective.chunk_size))
+        parts = inputs.split(self.objective.chunk_size)
+        chunks = (encode(self.network, bevs, cache_names(self.network, bevs, self._caches)) for bevs in parts)
         return torch.cat([self.network.describe_latents(latents.flatten(0, 1).float()) for latents in chunks])
 
     def training_step(self, batch: dict[str, Tensor]) -> Tensor:
@@ -144,8 +152,9 @@ class Clav(Method):
         for bevs, clear in zip(
             batch["inputs"].split(size), batch.get("clear", batch["inputs"]).split(size), strict=True
         ):
-            latents = encode(self.network, bevs, cache)
-            chunks.append((latents, *(pair_up(self.network, latents, bevs, clear, cache) if "clear" in batch else ())))
+            names = cache_names(self.network, bevs, cache)
+            latents = encode(self.network, bevs, names)
+            chunks.append((latents, *(pair_up(self.network, latents, bevs, clear, names) if "clear" in batch else ())))
         return [torch.cat(parts) for parts in zip(*chunks, strict=True)]
 
     def _describe_and_denoise(self, latents: Tensor, *pairs: Tensor) -> tuple[Tensor, Tensor]:
@@ -178,6 +187,15 @@ class Clav(Method):
                 return network.describe_latents(latents).cpu().numpy()
 
         return run
+
+    def make_device_describer(self) -> DeviceDescriber | None:
+        if type(self.preprocess) is not BevPreprocessor:  # a subclass's own runs on the host
+            return None
+        network = copy.deepcopy(self.network)
+        network.encoder = network.encoder.module(self.device)  # type: ignore[assignment]  # so that it is rounded too
+        # DDPM draws its noise on the host, so that it is the same on every device.
+        capturable = type(network) is ClavNetwork and self.denoiser_settings.kind != "ddpm"
+        return DeviceDescriber(self.preprocess.on_device, network, 4, capturable)
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
         return self.optimization.configure(self.parameters(), self.trainer)

@@ -21,18 +21,21 @@ class Pairs(NamedTuple):
     foreground: Tensor  # B×N, whether the clear patch holds something
 
 
+def cache_names(network: ClavNetwork, bevs: Tensor, cache: bool) -> list[str] | None:
+    """What keys each BEV's latents in the cache. Behind a U-Net, which learns, they never repeat."""
+    return _digests(bevs) if cache and not network.restorer else None
+
+
 @torch.no_grad()
-def encode(network: ClavNetwork, bevs: Tensor, cache: bool) -> Tensor:
-    """B×S×S×3 BEVs to B×V×N×C float16 latents."""
-    keys = None
-    if cache and not network.restorer:
-        keys = [[name, network.views, view] for name in _names(bevs) for view in range(network.views)]
+def encode(network: ClavNetwork, bevs: Tensor, names: list[str] | None) -> Tensor:
+    """B×S×S×3 BEVs to B×V×N×C float16 latents, through the cache if they have `cache_names`."""
+    keys = [[name, network.views, view] for name in names for view in range(network.views)] if names else None
     latents = network.encoder.tokens(lambda: network.restored(network.views_of(bevs)).flatten(0, 1), bevs.device, keys)
     return latents.unflatten(0, (len(bevs), -1))
 
 
 @torch.no_grad()
-def pair_up(network: ClavNetwork, latents: Tensor, bevs: Tensor, clear_bevs: Tensor, cache: bool) -> Pairs:
+def pair_up(network: ClavNetwork, latents: Tensor, bevs: Tensor, clear_bevs: Tensor, names: list[str] | None) -> Pairs:
     """The clear BEV is turned to the heading found in the noisy one, which is all that a test would know."""
     frames = torch.arange(len(bevs), device=bevs.device)
     view = bevs.flatten(1).sum(dim=1) % network.views  # fixed by the content, so a target is encoded only once
@@ -41,12 +44,12 @@ def pair_up(network: ClavNetwork, latents: Tensor, bevs: Tensor, clear_bevs: Ten
     if network.restorer:
         return Pairs(network.views_of(bevs)[frames, view], clear, foreground)
     keys = None
-    if cache:
-        names = zip(_names(clear_bevs), _names(bevs), view.tolist(), strict=True)
-        keys = [[name if name == like else (name, like), network.views, turn] for name, like, turn in names]
+    if names:
+        parts = zip(_digests(clear_bevs), names, view.tolist(), strict=True)
+        keys = [[name if name == like else (name, like), network.views, turn] for name, like, turn in parts]
     targets = network.encoder.tokens(lambda: clear, bevs.device, keys)
     return Pairs(latents[frames, view], targets, foreground)
 
 
-def _names(bevs: Tensor) -> list[str]:
+def _digests(bevs: Tensor) -> list[str]:
     return [digest([bev]) for bev in bevs.cpu().numpy()]

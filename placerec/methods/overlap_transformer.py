@@ -1,7 +1,9 @@
 """OverlapTransformer (Ma et al., 2022): a yaw-invariant descriptor from one range image."""
 
+import copy
 from dataclasses import asdict, dataclass, fields, replace
-from typing import Any, Literal, get_args
+from types import ModuleType
+from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 import torch
@@ -10,6 +12,8 @@ from torch import Tensor
 
 from placerec.datasets.drive import Frame
 from placerec.datasets.sensor import Sensor
+from placerec.device.describer import DeviceDescriber
+from placerec.device.projection import range_images
 from placerec.errors import ConfigError, require_positive
 from placerec.geometry.range_image import EMPTY, RangeProjection
 from placerec.methods.base import Method
@@ -19,6 +23,7 @@ from placerec.nn.losses import triplet_loss
 from placerec.nn.overlap_transformer import NetworkSettings, OverlapTransformerNetwork
 
 PixelValues = Literal["whole_metres", "metres", "log"]
+Pixels = TypeVar("Pixels", np.ndarray, Tensor)
 
 
 @dataclass(frozen=True)
@@ -72,12 +77,18 @@ class RangeImagePreprocessor(Preprocessor):
     values: PixelValues
 
     def __call__(self, frame: Frame) -> np.ndarray:
-        ranges = self.projection(frame.points)[: self.rows]
+        return self._pixel_values(self.projection(frame.points)[: self.rows], np)
+
+    def on_device(self, points: Tensor) -> Tensor:
+        """The same for B×N×4 points, padded with NaN."""
+        return self._pixel_values(range_images(points, self.projection)[:, : self.rows], torch)
+
+    def _pixel_values(self, ranges: Pixels, library: ModuleType) -> Pixels:
         if self.values == "whole_metres":  # as the official code's 8-bit PNGs hold them
-            return np.rint(ranges).clip(min=0)
+            return library.round(ranges).clip(min=0)
         if self.values == "log":
             far = np.float32(self.projection.max_range)
-            return np.log1p(np.where(ranges == EMPTY, far, ranges)) / np.log1p(far)
+            return library.log1p(library.where(ranges == EMPTY, float(far), ranges)) / float(np.log1p(far))
         return ranges
 
 
@@ -120,6 +131,12 @@ class OverlapTransformer(Method):
         projection = RangeProjection(**self.image_settings.given())
         self.network = network = OverlapTransformerNetwork(self.network_settings, projection.height)
         self.preprocess = RangeImagePreprocessor(projection, network.rows, self.image_settings.values)
+
+    def make_device_describer(self) -> DeviceDescriber | None:
+        if type(self.preprocess) is not RangeImagePreprocessor:  # a subclass's own runs on the host
+            return None
+        capturable = type(self.network) is OverlapTransformerNetwork
+        return DeviceDescriber(self.preprocess.on_device, copy.deepcopy(self.network), 32, capturable)
 
     def training_step(self, batch: dict[str, Tensor]) -> Tensor:
         descriptors = self(batch["inputs"])

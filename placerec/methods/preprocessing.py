@@ -1,13 +1,17 @@
 """What a method does to a frame before its network sees it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
 import numpy as np
 
 from placerec.datasets.drive import Frame
 from placerec.errors import DataError
+from placerec.io.clouds import has_return
 from placerec.io.scans import valid_points
+
+_SAMPLE_STEP = 1009  # a prime, so that it meets every beam
 
 
 class UnusableFrame(DataError):
@@ -34,10 +38,26 @@ class Preprocessor(ABC):
 
 def as_points(array: np.ndarray, allow_empty: bool = False) -> np.ndarray:
     """A caller's N×3 or N×4 array as N×4 float32 valid points."""
-    points = np.asarray(array, np.float32)
+    return valid_points(as_unfiltered_points(array, allow_empty))
+
+
+def as_unfiltered_points(array: np.ndarray, allow_empty: bool = False) -> np.ndarray:
+    """`as_points` with those that mark a missing return left in, for a device that drops them faster."""
+    points = np.require(array, np.float32, ["C", "W", "E"])
     if points.ndim != 2 or points.shape[1] not in (3, 4):
         raise DataError(f"A scan is an N×3 or N×4 array, not one of shape {points.shape}. See placerec.read_scan.")
-    points = valid_points(points if points.shape[1] == 4 else np.pad(points, ((0, 0), (0, 1))))
-    if not len(points) and not allow_empty:
+    if not (allow_empty or has_return(points[::_SAMPLE_STEP]).any() or has_return(points).any()):
         raise DataError("The scan has no valid points, so it shows no place. Skip it.")
-    return points
+    return points if points.shape[1] == 4 else np.pad(points, ((0, 0), (0, 1)))
+
+
+def checked_scans(scans: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """`as_unfiltered_points` of one or more scans. A refusal says which it was."""
+    number = -1
+    for number, scan in enumerate(scans):
+        try:
+            yield as_unfiltered_points(scan)
+        except DataError as error:
+            raise DataError(f"Scan {number} of the batch: {error}") from None
+    if number < 0:
+        raise DataError("The batch holds no scan. Pass one or more.")

@@ -1,6 +1,6 @@
 """The training-free method's descriptor. It needs neither torch nor Lightning."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from placerec.geometry.camera import Camera
 from placerec.geometry.footprint import Footprint
 from placerec.geometry.registration import Surface
 from placerec.geometry.scene import OUTDOOR_VOXEL, ThinnedScan
-from placerec.methods.preprocessing import Preprocessor, UnusableFrame, as_points
+from placerec.methods.preprocessing import Preprocessor, UnusableFrame, as_points, checked_scans
 
 
 def view_of(frame: Frame, voxel: float) -> Surface | Footprint:
@@ -51,3 +51,7 @@ class FourierDescriptor(Preprocessor):
     def describe(self, points: np.ndarray, cameras: Sequence[Camera] = (), *, exact: bool = False) -> np.ndarray:
         """One N×4 or N×3 scan's descriptor: 1-D float32 of unit length, or zero if nothing stands in the scan."""
         return footprint_of(view_of(Frame(as_points(points)), self.voxel)).descriptor
+
+    def describe_batch(self, scans: Iterable[np.ndarray], cameras: object = None, *, exact: bool = False) -> np.ndarray:
+        """`describe` for each of one or more scans: B×D."""
+        return np.stack([self.describe(scan) for scan in checked_scans(scans)])

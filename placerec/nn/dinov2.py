@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from placerec.cache import Entry
+from placerec.device.precision import full_float32
 from placerec.errors import CheckpointError, ConfigError
 from placerec.nn.pixels import imagenet_normalized
 from placerec.nn.runtime import Runner, fast_runner, has_fast_bfloat16
@@ -81,13 +82,17 @@ class FrozenDinov2(nn.Module):
         self._loaded: list[_PatchTokens] = []
         self._compiled: list[Runner] = []
 
-    def module(self) -> nn.Module:
+    def module(self, device: torch.device | None = None) -> nn.Module:
+        """The network, moved to `device` if that is given."""
         if not self._loaded:
             self._loaded.append(_PatchTokens(self.settings, self.image_size))
+        if device is not None and next(self._loaded[0].parameters()).device != device:
+            with torch.inference_mode(False):  # the weights outlive the caller's mode
+                self._loaded[0].to(device)
         return self._loaded[0]
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.module().to(images.device)(images)
+        return self.module(images.device)(images)
 
     @torch.no_grad()
     def tokens(self, images: Callable[[], Tensor], device: torch.device, keys: Sequence[list] | None) -> Tensor:
@@ -98,7 +103,7 @@ class FrozenDinov2(nn.Module):
         bfloat16 = self.settings.bfloat16 and has_fast_bfloat16(device.type)
 
         def compute(batch: Tensor) -> Tensor:
-            with torch.autocast(device.type, enabled=False):
+            with full_float32(device):
                 return (self.fastest(batch.float()) if bfloat16 else self(batch.float())).half()
 
         if keys is None:
@@ -117,7 +122,7 @@ class FrozenDinov2(nn.Module):
                 return self(images).float()
         singles = images.contiguous().numpy()[:, None]  # one at a time, so that rounding cannot depend on the batch
         if not self._compiled:
-            self._compiled.append(fast_runner(self.module().cpu(), singles[0]))
+            self._compiled.append(fast_runner(self.module(images.device), singles[0]))
         return torch.from_numpy(np.concatenate([self._compiled[0](single) for single in singles]))
 
     def __getstate__(self) -> dict[str, object]:

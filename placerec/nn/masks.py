@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate, pad
 
 from placerec.cache import cached_array
+from placerec.device.precision import full_float32
 from placerec.errors import CheckpointError, require_positive
 from placerec.files import file_stamp
 from placerec.nn.pixels import as_rgb_batch, imagenet_normalized
@@ -99,7 +100,10 @@ class MobileSam:
     @torch.inference_mode()
     def __call__(self, image: np.ndarray) -> np.ndarray:
         key = [self.origin, self.settings, self.device.type, image.shape, image]
-        bits = cached_array("masks", key, lambda: np.packbits(generate_masks(image, self.prompter, self.settings), 2))
+        with full_float32(self.device):
+            bits = cached_array(
+                "masks", key, lambda: np.packbits(generate_masks(image, self.prompter, self.settings), 2)
+            )
         return np.unpackbits(bits, axis=2, count=image.shape[1]).view(bool)
 
     def prompter(self, square: Tensor) -> Prompter:

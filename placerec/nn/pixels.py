@@ -13,5 +13,6 @@ def as_rgb_batch(images: np.ndarray, device: torch.device | None = None) -> Tens
 
 
 def imagenet_normalized(images: Tensor) -> Tensor:
-    mean, std = images.new_tensor([IMAGENET_MEAN, IMAGENET_STD])[..., None, None]
+    # Filled in on the device, since a CUDA graph cannot hold a copy from the host.
+    mean, std = (torch.stack([images.new_full((1, 1), c) for c in each]) for each in (IMAGENET_MEAN, IMAGENET_STD))
     return (images - mean) / std

@@ -1,9 +1,11 @@
 """Which frames show the same place. Training labels and evaluation truth both come from here."""
 
+import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numba import config as numba_config
@@ -14,10 +16,11 @@ from tqdm import tqdm
 from placerec.cache import cached_array
 from placerec.datasets.drive import Drive, Source
 from placerec.errors import ConfigError, require_positive
-from placerec.geometry.overlap import Denominator, overlap
+from placerec.geometry.overlap import Denominator, ScanOverlaps
 
 _SCANS_IN_MEMORY, _IMAGES_IN_MEMORY = 128, 2048
 _QUERIES_AT_ONCE = 1024
+_CLOSE_CALL = 0.01  # of overlap: far more than the few pixels that two devices round differently
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,10 @@ class MatchRule:
         if self.min_overlap is None or not near.nnz:
             return near, sparse.csr_array(near.shape, dtype=bool)
         pairs = np.column_stack(near.nonzero())
-        overlaps = self._cached_overlaps(queries, database, pairs)
+        overlaps = self._cached_overlaps(queries, database, pairs, device := gpu_in_use())
+        # The CPU decides the close calls, so that labels are the same on every device.
+        if device and (close := np.abs(overlaps - self.min_overlap) < _CLOSE_CALL).any():
+            overlaps[close] = self._cached_overlaps(queries, database, pairs[close], None)
         if (unknown := np.isnan(overlaps)).any():  # the fault may have been the disk's, and have passed
             overlaps[unknown] = pair_overlaps(queries, database, pairs[unknown], self.tolerance, self.denominator)
         matching, undecided = pairs[overlaps > self.min_overlap], pairs[np.isnan(overlaps)]
@@ -82,12 +88,17 @@ class MatchRule:
             blocks.append(pair_matrix(np.column_stack([near["i"], near["j"]]), (len(block), len(database))))
         return sparse.vstack(blocks, format="csr")
 
-    def _cached_overlaps(self, queries: Drive, database: Drive, pairs: np.ndarray) -> np.ndarray:
-        settings = self.tolerance, self.denominator, queries.sensor.projection
-        key = [*settings, pairs, *queries.cache_key(), *database.cache_key()]
-        return cached_array(
-            "overlaps", key, lambda: pair_overlaps(queries, database, pairs, self.tolerance, self.denominator)
-        )
+    def _cached_overlaps(self, queries: Drive, database: Drive, pairs: np.ndarray, device: str | None) -> np.ndarray:
+        settings = self.tolerance, self.denominator
+        key = [*settings, queries.sensor.projection, pairs, *queries.cache_key(), *database.cache_key()]
+        kind = "overlaps_gpu" if device else "overlaps"
+        return cached_array(kind, key, lambda: pair_overlaps(queries, database, pairs, *settings, device))
+
+
+def gpu_in_use() -> str | None:
+    """The CUDA device that this process has already started, as a trainer on a GPU has. A forked child has none."""
+    torch = sys.modules.get("torch")
+    return f"cuda:{torch.cuda.current_device()}" if torch and torch.cuda.is_initialized() else None
 
 
 def pair_matrix(pairs: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
@@ -101,9 +112,18 @@ def pair_overlaps(
     pairs: np.ndarray,
     tolerance: float = 1.0,
     denominator: Denominator = "query",
+    device: str | None = None,
 ) -> np.ndarray:
-    """The overlap of each of the P×2 (query index, reference index) pairs; NaN with a broken or empty scan."""
-    project = queries.sensor.projection
+    """The overlap of each of the P×2 (query index, reference index) pairs; NaN with a broken or empty scan.
+
+    A torch `device` projects each reference for all its queries at once. Without one, torch is not imported.
+    """
+    settings = queries.sensor.projection, tolerance, denominator
+    kernel = ScanOverlaps(*settings)
+    if device:
+        from placerec.device.overlap import DeviceOverlaps
+
+        kernel = DeviceOverlaps(*settings, device)
     T_query_world = np.linalg.inv(queries.T_world_lidar)
     overlaps = np.full(len(pairs), np.nan)
 
@@ -113,18 +133,17 @@ def pair_overlaps(
         return source.points_or_empty(row)
 
     @lru_cache(_IMAGES_IN_MEMORY)
-    def query_image(index: int) -> np.ndarray | None:
+    def query_image(index: int) -> Any:
         scan = points(queries.source, int(queries.rows[index]))
-        return project(scan) if len(scan) else None
+        return kernel.query_image(scan) if len(scan) else None
 
     def label(sharing_a_reference: np.ndarray) -> int:
         reference = pairs[sharing_a_reference[0], 1]
         scan = points(references.source, int(references.rows[reference]))
-        for pair in sharing_a_reference:
-            query = int(pairs[pair, 0])
-            if len(scan) and (image := query_image(query)) is not None:
-                seen_from_query = project(scan, T_query_world[query] @ references.T_world_lidar[reference])
-                overlaps[pair] = overlap(image, seen_from_query, tolerance, denominator)
+        images = {pair: query_image(int(pairs[pair, 0])) for pair in sharing_a_reference}
+        if len(scan) and (known := [pair for pair, image in images.items() if image is not None]):
+            T_query_scan = T_query_world[pairs[known, 0]] @ references.T_world_lidar[reference]
+            overlaps[known] = kernel([images[pair] for pair in known], scan, T_query_scan)
         return len(sharing_a_reference)
 
     order = np.argsort(pairs[:, 1], kind="stable")

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from placerec.device.precision import full_float32
 from placerec.geometry.depth import complete_depth
 from placerec.geometry.keypoints import grey_levels
 from placerec.methods.vggt_mpr.engine import EngineSettings, GeometryEngine
@@ -28,7 +29,7 @@ class LightEngine(GeometryEngine):
     def track(self, query: np.ndarray, keypoints: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         images = np.concatenate([query[None], candidates])
         greys, points = (torch.from_numpy(array).to(self.device) for array in (grey_levels(images), keypoints))
-        with torch.autocast(self.device.type, enabled=False):
+        with full_float32(self.device):
             return match_keypoints(greys, self._tokens(images), points)[1].cpu().numpy()
 
     def _tokens(self, images: np.ndarray) -> Tensor:

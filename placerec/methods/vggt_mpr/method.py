@@ -103,6 +103,7 @@ class VggtMpr(Method):
         self.image_settings, self.engine_settings, self.network_settings = images, engine, network
         self.reranking, self.masks, self.weights = reranking, masks, weights
         self.optimization, self.margin, self.branch_weight = optimization, margin, branch_weight
+        self._segmenter: MobileSam | None = None
         require_positive(self, "margin")
         if branch_weight < 0:
             raise ConfigError(f"branch_weight must be 0 or more, not {branch_weight}.")
@@ -154,10 +155,14 @@ class VggtMpr(Method):
     def reranker(self) -> TrackingReranker | None:
         if not self.reranking.candidates or not self.network_settings.uses("camera"):
             return None
-        self.network.engine.device, segment = self.device, None
-        if self.reranking.segmenter == "mobile_sam":
-            segment = MobileSam(self.masks, self.weights.find("mobile_sam"), self.device)
+        self.network.engine.device = self.device
+        segment = self._mobile_sam() if self.reranking.segmenter == "mobile_sam" else None
         return TrackingReranker(self.network.engine, self.preprocess, self.reranking, segment)
+
+    def _mobile_sam(self) -> MobileSam:
+        if self._segmenter is None or (self._segmenter.settings, self._segmenter.device) != (self.masks, self.device):
+            self._segmenter = MobileSam(self.masks, self.weights.find("mobile_sam"), self.device)
+        return self._segmenter
 
     def result_labels(self) -> dict[str, str]:
         engine, uses_engine = self.engine_settings, self.network_settings.uses("camera")

@@ -1,5 +1,6 @@
 """VGGT as the geometry engine."""
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from placerec.cache import Entry
+from placerec.device.precision import full_float32
 from placerec.errors import CheckpointError, ConfigError
 from placerec.geometry.depth import merge_depth
 from placerec.methods.vggt_mpr.engine import EngineSettings, GeometryEngine
@@ -107,9 +109,11 @@ class VggtEngine(GeometryEngine):
     def _bfloat16(self) -> bool:
         return self.settings.bfloat16 and has_fast_bfloat16(self.device.type)
 
-    def _precision(self, reduced: bool) -> torch.autocast:
+    def _precision(self, reduced: bool) -> AbstractContextManager:
         """Overrides the trainer's. Without its cache, autocast holds no second copy of the weights."""
-        return torch.autocast(self.device.type, torch.bfloat16, reduced and self._bfloat16, cache_enabled=False)
+        if reduced and self._bfloat16:
+            return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
+        return full_float32(self.device)
 
     def _entry(self, kind: str, image: np.ndarray, *more: object) -> Entry:
         return Entry(f"vggt_{kind}", [self.load(), self.device.type, self._bfloat16, image.shape, image, *more])

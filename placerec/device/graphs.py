@@ -1,0 +1,46 @@
+"""CUDA graphs: hundreds of small kernels for the price of one launch."""
+
+import gc
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import Tensor
+
+_WARM_UPS = 3  # libraries make their plans, handles and run-time kernels on first use, which no capture allows
+
+
+class Stream:
+    """A queue of work on a GPU, whose graphs share their memory. On a CPU, work is simply done at once."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._pool = torch.cuda.graph_pool_handle() if device.type == "cuda" else None
+
+    def current(self) -> AbstractContextManager:
+        return nullcontext() if self._stream is None else torch.cuda.stream(self._stream)
+
+    def captured(self, function: Callable[[], Tensor]) -> Callable[[], Tensor]:
+        """`function` as a graph. Call this and its result with the stream `current`.
+
+        The function must read the same tensors every time, and neither copy from the host nor wait for the device.
+        Its output is overwritten by the next call of any of this stream's graphs.
+        """
+        if self._stream is None:
+            return function
+        for _ in range(_WARM_UPS):
+            function()
+        gc.collect()  # destroying another graph in mid-capture would spoil the capture
+        graph = torch.cuda.CUDAGraph()
+        # As torch.compile does, put cuBLAS's workspace in the graph's own memory. Lightning frees the shared one.
+        torch.cuda.synchronize()
+        torch._C._cuda_clearCublasWorkspaces()
+        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+            output = function()
+        torch._C._cuda_clearCublasWorkspaces()
+
+        def replay() -> Tensor:
+            graph.replay()
+            return output
+
+        return replay
