@@ -1,0 +1,6 @@
+"""Models as ONNX files."""
+
+import os
+
+# ONNX Runtime reports usage to Microsoft unless this is set when it starts, and the exporter may be first to import it.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -1,0 +1,69 @@
+"""Running an ONNX file in ONNX Runtime against the torch model that it was made from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import torch
+
+from placerec.datasets import kitti
+from placerec.datasets.drive import Frame
+from placerec.geometry.range_image import RangeProjection
+from placerec.geometry.transforms import pose, rotation_from_rpy
+from placerec.methods.base import Method
+from placerec.nn.runtime import Runner
+from placerec.simulation.town import Town
+from placerec.simulation.trip import Trip, laps
+
+_MAX_ERROR = 1e-3
+# A model may put all its descriptors close together, and then any fixed limit would pass a wrong file.
+_MAX_SHARE_OF_GAP = 0.01
+_YAWS = (20, -33)  # degrees; a street that lay square to the image would not try C-LaV's turning of it
+_SENSOR_HEIGHT, _SCAN_SPACING = 1.73, 20.0  # metres
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Euclidean distances between descriptors."""
+
+    error: float  # the largest between ONNX Runtime's and torch's
+    gap: float  # between torch's for two different places
+
+    @property
+    def limit(self) -> float:
+        return min(_MAX_ERROR, _MAX_SHARE_OF_GAP * self.gap)
+
+    @property
+    def passed(self) -> bool:
+        return self.error < self.limit  # never for NaN
+
+    def __str__(self) -> str:
+        return f"{self.error:.1e} from torch's (limit {self.limit:.1e}; two places lie {self.gap:.3f} apart)"
+
+
+def onnx_runner(path: Path) -> Runner:
+    """The file in ONNX Runtime on the CPU, with as many threads as torch has."""
+    onnxruntime.disable_telemetry_events()  # for builds that do not read the environment
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 3  # errors only
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return lambda inputs: session.run(None, {session.get_inputs()[0].name: inputs})[0]
+
+
+def compare(path: Path, method: Method) -> Agreement:
+    """On scans of two places in a simulated town, as one batch, and the first of them alone."""
+    scans = _scans(getattr(method.preprocess, "projection", None))
+    expected = np.stack([method.describe(scan, exact=True) for scan in scans])
+    inputs, run = np.stack([method.preprocess(Frame(scan)) for scan in scans]), onnx_runner(path)
+    differences = np.concatenate([run(inputs) - expected, run(inputs[:1]) - expected[:1]])
+    return Agreement(float(np.linalg.norm(differences, axis=1).max()), float(np.linalg.norm(expected[0] - expected[1])))
+
+
+def _scans(projection: object) -> list[np.ndarray]:
+    beams = projection if isinstance(projection, RangeProjection) else kitti.SENSOR.projection
+    town = Town(seed=0, blocks=1)
+    trip = Trip(town, laps(town), _SCAN_SPACING)
+    mounts = [pose(rotation_from_rpy(np.radians([0, 0, yaw])), np.array([0, 0, _SENSOR_HEIGHT])) for yaw in _YAWS]
+    return [trip.scan(frame, mount, beams) for frame, mount in zip((1, len(trip) // 2 + 1), mounts, strict=True)]

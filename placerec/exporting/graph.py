@@ -1,0 +1,91 @@
+"""A method's network as one self-contained ONNX model."""
+
+import logging
+import warnings
+from collections.abc import Callable
+from copy import copy
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnxscript import ir
+from onnxscript import opset20 as op
+from torch import nn
+
+from placerec.errors import ConfigError
+from placerec.exporting.metadata import metadata_of
+from placerec.methods.base import Method
+from placerec.nn.clav import ClavNetwork
+from placerec.nn.denoising.latent import Ddpm
+
+OUTPUT = "descriptor"
+
+_MAX_WEIGHT_BYTES = 2_000_000_000  # a protobuf holds 2 GiB, and the graph needs some of that
+_TRACED_BATCH = 5  # any size but 1, which the tracer would fix, and those of the check
+
+
+def to_onnx(method: Method) -> onnx.ModelProto:
+    """Inputs in batches of any size to `describe(exact=True)`'s descriptors, in float32."""
+    if method.name == "vggt_mpr":
+        raise ConfigError(
+            "VGGT-MPR cannot be exported: its depth completion and anchor scaling run outside torch, and VGGT's "
+            "weights pass ONNX's 2 GB and have a licence of their own. Run it in Python, with placerec.load."
+        )
+    metadata, network = metadata_of(method), _whole_network(method)
+    size = sum(tensor.nbytes for tensor in network.state_dict().values())
+    if size > _MAX_WEIGHT_BYTES:
+        raise ConfigError(f"The weights take {size / 1e9:.1f} GB, and an ONNX file holds 2. Train a smaller network.")
+
+    example = torch.from_numpy(np.stack([method.preprocess.blank()] * _TRACED_BATCH))
+    for name in ("torch.onnx", "onnxscript"):  # they tell of each optimisation that they pass over
+        logging.getLogger(name).setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):  # of torch's own deprecations
+        program = torch.onnx.export(
+            network,
+            (example,),
+            input_names=[metadata["input"]],
+            output_names=[OUTPUT],
+            dynamic_shapes=({0: "batch"},),
+            opset_version=op.version,
+            custom_translation_table=_MISSING_OPERATORS,
+            verbose=False,
+        )
+    assert program is not None  # only the older exporter returns nothing
+    ir.passes.common.ClearMetadataAndDocStringPass()(program.model)  # stack traces, with this machine's paths
+    program.model.metadata_props.update(metadata)
+    return program.model_proto
+
+
+def _whole_network(method: Method) -> nn.Module:
+    network = method.network.eval()
+    if not isinstance(network, ClavNetwork):
+        return network
+    if isinstance(network.denoiser, Ddpm):
+        raise ConfigError(
+            "C-LaV's DDPM ablation cannot be exported: each step draws noise from torch's generator, which ONNX "
+            "cannot repeat. Export a model with another denoiser."
+        )
+    # The frozen DINOv2 is no submodule, so the tracer would not see its weights.
+    whole = copy(network)
+    whole._modules = network._modules | {"encoder": network.encoder.module()}
+    return whole
+
+
+def _hypot(x: Any, y: Any) -> Any:
+    return op.Sqrt(op.Add(op.Mul(x, x), op.Mul(y, y)))
+
+
+def _frequencies(function: Callable[..., np.ndarray]) -> Callable[..., Any]:
+    def constant(n: int, d: float = 1.0, **placement: Any) -> Any:
+        return op.Constant(value=ir.tensor(function(n, d).astype(np.float32)))
+
+    return constant
+
+
+# C-LaV's search for the heading uses these, and torch's exporter does not know them.
+_MISSING_OPERATORS: dict[Callable, Callable] = {
+    torch.ops.prims.hypot.default: _hypot,
+    torch.ops.aten.fft_fftfreq.default: _frequencies(np.fft.fftfreq),
+    torch.ops.aten.fft_rfftfreq.default: _frequencies(np.fft.rfftfreq),
+}
