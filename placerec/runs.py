@@ -14,7 +14,17 @@ CONFIG_FILE = "config.yaml"
 METRICS_FILE = "metrics.json"
 DESCRIPTORS_FILE = "descriptors.npz"
 REPORT_FILE = "report.html"
+REPORT_FILE = "report.html"
+RESULT_FILES = METRICS_FILE, DESCRIPTORS_FILE, REPORT_FILE
 CHECKPOINTS = "checkpoints"
+FULL_DISK_ADVICE = "Free some space and run the command again: `fit --resume` goes on from the last checkpoint."
+
+# Settings that change how fast a result comes or how it is shown, never the result.
+_NEUTRAL = {"num_workers", "batch_size", "check_poses", "cache_latents", "report", "yaw_queries"}
+_NEUTRAL_IN_TRAINER = {
+    *("accelerator", "strategy", "num_nodes", "plugins", "default_root_dir", "num_sanity_val_steps", "detect_anomaly"),
+    *("logger", "log_every_n_steps", "enable_progress_bar", "enable_model_summary", "profiler"),
+}
 
 
 def new_run(runs: Path, config_name: str) -> Path:
@@ -36,11 +46,20 @@ def last_checkpoint(run: Path) -> Path:
 
 def experiment_of(config: dict[str, Any], stored_settings: Collection[str]) -> list[object]:
     """The parts of a full config that change results. A checkpoint overrides the model's `stored_settings`."""
-    ignored = {"num_workers", "batch_size", "check_poses", "cache_latents", "report", "yaw_queries", *stored_settings}
     limits = {key: value for key, value in config["trainer"].items() if key.startswith(("limit_", "fast_dev"))}
-    parts = [config[part] for part in ("model", "data", "evaluation")]
-    settings = [{k: v for k, v in part.get("init_args", {}).items() if k not in ignored} for part in parts]
-    return [[part["class_path"] for part in parts], settings, limits]
+    return [limits, *(_effective(config[part], stored_settings) for part in ("model", "data", "evaluation"))]
+
+
+def training_of(config: dict[str, Any]) -> dict[str, Any]:
+    """The parts of a full `fit` config that change the weights that it ends with."""
+    trainer = {key: value for key, value in config["trainer"].items() if key not in _NEUTRAL_IN_TRAINER}
+    parts = {part: _effective(config[part]) for part in ("model", "data")}
+    return parts | {"trainer": trainer} | {key: config[key] for key in ("seed_everything", "monitor", "ckpt_path")}
+
+
+def _effective(part: dict[str, Any], overridden: Collection[str] = ()) -> dict[str, Any]:
+    settings = {key: value for key, value in part.get("init_args", {}).items() if key not in {*_NEUTRAL, *overridden}}
+    return {"class_path": part["class_path"], **settings}
 
 
 def newest_run(runs: Path, config_names: Collection[str] = ()) -> Path:

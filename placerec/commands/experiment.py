@@ -1,90 +1,94 @@
-"""`fit`, `validate`, `test` and `predict`: choosing the config, checkpoint and run before Lightning starts."""
+"""`fit`, `validate`, `test` and `predict`: choosing the config and checkpoint before Lightning starts."""
 
 import argparse
-import logging
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from placerec import runs
+from placerec.commands.ranks import Ranks
 from placerec.config_files import find_config
 from placerec.errors import ConfigError
-from placerec.methods.loading import NOTHING_TO_TRAIN
+from placerec.resuming import newest_unfinished
 
-log = logging.getLogger("placerec")
-
-# DDP starts the other ranks with the same command line. They inherit rank 0's choices through these.
-RUN_VARIABLE, CHECKPOINT_VARIABLE = "PLACEREC_RUN", "PLACEREC_CHECKPOINT"
 _MAX_NAME = 200  # characters; a folder's name has at most 255
-_TRAINING_FREE = "training_free_module.TrainingFree"
 
 
 @dataclass(frozen=True)
 class Request:
-    """A command line with nothing left implied."""
+    """A command line with its configs and its run found."""
 
-    arguments: list[str]
-    runs_folder: Path
-    config_name: str
+    command: str
+    configs: list[Path]
+    overrides: list[str]
+    runs_folder: Path = runs.RUNS
+    config_name: str = ""
+    model_name: str = ""  # of those configs that set the model: other overlays may test a run trained without them
+    run: Path | None = None  # the one whose own config is the first
+    untrained: bool = False
+    resume: bool = False
+
+    @property
+    def arguments(self) -> list[str]:
+        return [self.command, *(f"--config={config}" for config in self.configs), *self.overrides]
 
 
 def main(arguments: list[str]) -> None:
-    request = resolve(arguments)  # before the slow imports, so that a slip is reported at once
-    from placerec.commands.lightning_cli import run
+    with Ranks() as ranks:
+        # Rank 0 alone looks among the runs, and before the slow imports, so that a slip is reported at once.
+        request = resolve(arguments) if ranks.is_first else None
+        from placerec.commands.lightning_cli import run
 
-    try:
-        run(request)
-    finally:
-        for variable in (RUN_VARIABLE, CHECKPOINT_VARIABLE):
-            os.environ.pop(variable, None)
+        if request is None:
+            _, overrides = _parse(arguments)
+            request = Request(arguments[0], [Path(config) for config in ranks.receive()["configs"]], overrides)
+        run(request, ranks)
 
 
 def resolve(arguments: list[str]) -> Request:
-    command = arguments[0]
-    parser = argparse.ArgumentParser(f"placerec {command}", add_help=False, allow_abbrev=False)
-    parser.add_argument("-c", "--config", action="append", default=[], type=find_config)
-    parser.add_argument("--ckpt_path", type=Path, default=os.environ.get(CHECKPOINT_VARIABLE))
-    parser.add_argument("--trainer.default_root_dir", dest="runs", type=Path)
-    parser.add_argument("--untrained", action="store_true")
-    options, others = parser.parse_known_args(arguments[1:])
-    configs: list[Path] = options.config
-    checkpoint: Path | None = options.ckpt_path
-    only_prints = any(a == "-h" or a.endswith("help") or a.startswith("--print_config") for a in others)
-
-    contents = _read_configs(configs)
-    trainers = [content.get("trainer") for content in reversed(contents)]
-    in_configs = [trainer.get("default_root_dir") for trainer in trainers if isinstance(trainer, dict)]
-    options.runs = options.runs or Path(next(filter(None, in_configs), runs.RUNS))
-    config_run = runs.run_holding(configs[0], options.runs) if configs else None
-    stems = [
-        runs.config_name_of(config_run) if config_run and config is configs[0] else config.stem for config in configs
-    ]
-    name = "+".join(stems)
-    # An overlay that leaves the model alone may test a run that was trained without it.
-    model_name = "+".join(stem for stem, content in zip(stems, contents, strict=True) if "model" in content)
+    command, (options, overrides) = arguments[0], _parse(arguments)
+    configs, checkpoint = [find_config(name) for name in options.config], options.ckpt_path
+    only_prints = any(a == "-h" or a.endswith("help") or a.startswith("--print_config") for a in overrides)
     if options.untrained and checkpoint:
         raise ConfigError("--untrained and --ckpt_path contradict each other. Pass one of them.")
-    is_training_free = any(_TRAINING_FREE in str(content.get("model")) for content in contents)
-    if is_training_free and command == "fit" and not only_prints:
-        raise ConfigError(NOTHING_TO_TRAIN)
-    has_weights = checkpoint or options.untrained or any(content.get("ckpt_path") for content in contents)
-    if command != "fit" and not (has_weights or is_training_free or only_prints):
-        run = config_run or runs.newest_run(options.runs, {name, model_name} - {""})
-        checkpoint = runs.best_checkpoint(run)
-        log.info(f"Using the best checkpoint of run {run}")
-    if not configs and checkpoint and (own_run := runs.run_holding(checkpoint, options.runs)):
-        configs, name = [own_run / runs.CONFIG_FILE], runs.config_name_of(own_run)
+    if options.resume and command != "fit":
+        raise ConfigError(f"--resume is for `fit` alone. Run `{command}` without it.")
+
+    contents = read_configs(configs)
+    trainers = [content.get("trainer") for content in reversed(contents)]
+    in_configs = [trainer.get("default_root_dir") for trainer in trainers if isinstance(trainer, dict)]
+    runs_folder = options.runs or Path(next(filter(None, in_configs), runs.RUNS))
+    if configs or checkpoint:
+        run = runs.run_holding(configs[0] if configs else checkpoint, runs_folder)
+    elif only_prints or options.untrained:
+        run = None
+    elif command == "fit":
+        run = newest_unfinished(runs_folder) if options.resume else None
+    else:
+        run = runs.newest_run(runs_folder)
+    if run and not configs:
+        configs, contents = [run / runs.CONFIG_FILE], [{"model": None}]
     if not configs and not only_prints:
         raise ConfigError(f"`{command}` needs a config here, as in --config overlap_transformer_kitti.")
 
-    resolved = [command, *(f"--config={config}" for config in configs), *_spell_out_nulls(others)]
-    if checkpoint:
-        os.environ[CHECKPOINT_VARIABLE] = str(checkpoint)
-        resolved.append(f"--ckpt_path={checkpoint}")
-    elif options.untrained:
-        resolved.append("--ckpt_path=null")
-    return Request(resolved, options.runs, name[:_MAX_NAME])
+    stems = [runs.config_name_of(run) if run and config is configs[0] else config.stem for config in configs]
+    name = "+".join(stems)[:_MAX_NAME]
+    model_name = "+".join(stem for stem, content in zip(stems, contents, strict=True) if "model" in content)
+    if checkpoint or options.untrained:
+        overrides.append(f"--ckpt_path={checkpoint or 'null'}")
+    return Request(command, configs, overrides, runs_folder, name, model_name, run, options.untrained, options.resume)
+
+
+def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    """Our own options, and those that are Lightning's."""
+    parser = argparse.ArgumentParser(f"placerec {arguments[0]}", add_help=False, allow_abbrev=False)
+    parser.add_argument("-c", "--config", action="append", default=[])
+    parser.add_argument("--ckpt_path", type=Path)
+    parser.add_argument("--trainer.default_root_dir", dest="runs", type=Path)
+    parser.add_argument("--untrained", action="store_true")
+    parser.add_argument("--resume", action="store_true")
+    options, others = parser.parse_known_args(arguments[1:])
+    return options, _spell_out_nulls(others)
 
 
 def _spell_out_nulls(arguments: list[str]) -> list[str]:
@@ -93,7 +97,7 @@ def _spell_out_nulls(arguments: list[str]) -> list[str]:
     return re.sub(nested_null, r'\1={"\2": null}', "\0".join(arguments)).split("\0") if arguments else []
 
 
-def _read_configs(configs: list[Path]) -> list[dict]:
+def read_configs(configs: list[Path]) -> list[dict]:
     import yaml
 
     try:

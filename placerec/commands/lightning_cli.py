@@ -2,35 +2,33 @@
 
 import argparse
 import json
+import locale
 import logging
-import os
-import re
-import shutil
 import sys
 import traceback
 import warnings
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
-import torch
 import yaml
 from jsonargparse import Namespace
 from lightning import Callback, LightningDataModule, Trainer
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
-from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from placerec import runs
-from placerec.commands.experiment import RUN_VARIABLE, Request
-from placerec.commands.run_callbacks import BestCheckpoint, LastCheckpoint, OnStart
+from placerec.commands.experiment import Request
+from placerec.commands.ranks import Ranks
+from placerec.commands.run_callbacks import BestCheckpoint, ExactResume, LastCheckpoint, OnStart, StopOnDivergence
+from placerec.commands.run_folder import RunFolder, evaluating, training
+from placerec.commands.trainer_options import trainer_overrides
 from placerec.config_files import DEFAULTS
 from placerec.errors import ConfigError, PlacerecError
-from placerec.files import replacing
 from placerec.methods.base import Method
 from placerec.methods.checkpoint import read_checkpoint
-from placerec.nn.runtime import has_fast_bfloat16
+from placerec.methods.loading import NOTHING_TO_TRAIN
 
 log = logging.getLogger("placerec")
 
@@ -42,26 +40,33 @@ _NEEDLESS_WARNINGS = (
     ".*is smaller than the logging interval",
     ".*Using `DistributedSampler` with the dataloaders",
     ".*LeafSpec",
+    ".*The `srun` command is available",
 )
 
 
-def run(request: Request) -> None:
-    logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.WARNING)
+def run(request: Request, ranks: Ranks) -> None:
+    for name in ("pytorch.utilities.rank_zero", "fabric.utilities.distributed", "fabric.strategies.launchers"):
+        logging.getLogger(f"lightning.{name}").setLevel(logging.WARNING)
     with warnings.catch_warnings():
         for message in _NEEDLESS_WARNINGS:
             warnings.filterwarnings("ignore", message)
         try:
-            ExperimentCLI(request)
+            with ExitStack() as held:
+                cli = ExperimentCLI(request, ranks, held)
         except argparse.ArgumentError as error:
-            raise ConfigError(f"{_reason(error)}\nSee `{request.arguments[0]} --help` for the options.") from error
+            raise ConfigError(f"{_reason(error)}\nSee `{request.command} --help` for the options.") from error
         except MisconfigurationException as error:
             raise ConfigError(f"{error} Check the --trainer options.") from error
+        except UnicodeEncodeError as error:
+            raise ConfigError(f"{error.object!a}: not {error.encoding}, as the locale is. Set PYTHONUTF8=1.") from error
         except ValueError as error:
-            if isinstance(error.__cause__, PlacerecError):  # from a constructor, wrapped by jsonargparse
+            if isinstance(error.__cause__, PlacerecError):  # wrapped by jsonargparse or by a logger
                 raise error.__cause__ from None
             if "lightning" in Path(traceback.extract_tb(error.__traceback__)[-1].filename).parts:
                 raise ConfigError(f"{error} Check the --trainer options.") from error
             raise
+    if ranks.is_first:
+        cli.print_result()
 
 
 def _reason(error: argparse.ArgumentError) -> str:
@@ -74,8 +79,9 @@ def _reason(error: argparse.ArgumentError) -> str:
 class ExperimentCLI(LightningCLI):
     model: Method
 
-    def __init__(self, request: Request) -> None:
-        self.request = request
+    def __init__(self, request: Request, ranks: Ranks, held: ExitStack) -> None:
+        """Runs the command. The run folder is `held` until that stack is closed."""
+        self.request, self.ranks, self._held = request, ranks, held
         parser_options = {"exit_on_error": False, "default_config_files": [str(DEFAULTS)]}
         super().__init__(
             Method,
@@ -85,7 +91,7 @@ class ExperimentCLI(LightningCLI):
             save_config_callback=None,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
-            parser_kwargs={"prog": "placerec", "exit_on_error": False, request.arguments[0]: parser_options},
+            parser_kwargs={"prog": "placerec", "exit_on_error": False, request.command: parser_options},
             args=request.arguments,
         )
 
@@ -97,7 +103,20 @@ class ExperimentCLI(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_subclass_arguments(Callback, "evaluation")
         parser.add_argument("--monitor", default="val/recall@1", help="The best checkpoint maximises this.")
-        parser.epilog = "Pass --untrained in place of a checkpoint to evaluate random weights, as a baseline."
+        parser.epilog = (
+            "Pass --resume to `fit` to go on with the newest run of this experiment, if there is one. "
+            "Pass --untrained in place of a checkpoint to evaluate random weights, as a baseline."
+        )
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        """YAML is UTF-8, but jsonargparse reads it in the locale's encoding."""
+        before = locale.setlocale(locale.LC_CTYPE)
+        with suppress(locale.Error):
+            locale.setlocale(locale.LC_CTYPE, "C.UTF-8")
+        try:
+            super().parse_arguments(parser, args)
+        finally:
+            locale.setlocale(locale.LC_CTYPE, before)
 
     def _parse_ckpt_path(self) -> None:
         """The stock version would import the class that the checkpoint names."""
@@ -106,84 +125,80 @@ class ExperimentCLI(LightningCLI):
     def settings(self) -> Namespace:
         return self.config[self.subcommand]
 
-    def before_instantiate_classes(self) -> None:
-        path = self.settings.ckpt_path
-        self.checkpoint = read_checkpoint(path) if path else None
-        self.own_run = self._own_run()
-        folder = self.own_run or runs.new_run(self.request.runs_folder, self.request.config_name)
-        self.run_folder = Path(os.environ.setdefault(RUN_VARIABLE, str(folder)))
-
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         """A trainer that keeps its logs and checkpoints in the run folder."""
-        options = self.config_init[self.subcommand]
-        callbacks = [options.evaluation, OnStart(self._save_config)]
+        self.folder = self._choose_folder() if self.ranks.is_first else self._folder_of_rank_0()
+        options, run = self.config_init[self.subcommand], self.folder.path
+        callbacks = [OnStart(self._begin), options.evaluation]
         if options.trainer.enable_progress_bar is not False:
             callbacks.append(TQDMProgressBar())
-        if self.subcommand == "fit" and options.trainer.enable_checkpointing is not False:
-            callbacks += [BestCheckpoint(self.run_folder, options.monitor), LastCheckpoint(self.run_folder)]
-        overrides: dict[str, Any] = {"default_root_dir": self.run_folder}
-        if options.trainer.logger in (None, True):
-            overrides["logger"] = TensorBoardLogger(self.run_folder, name="", version="", default_hp_metric=False)
-        if options.trainer.precision is None and self.subcommand == "fit":
-            on_gpu = options.trainer.accelerator != "cpu" and torch.accelerator.is_available()
-            device = str(torch.accelerator.current_accelerator()) if on_gpu else "cpu"
-            overrides["precision"] = "bf16-mixed" if has_fast_bfloat16(device) else "32-true"
-        if options.trainer.overfit_batches or re.search("spawn|fork|notebook", str(options.trainer.strategy)):
-            raise ConfigError("overfit_batches and spawned DDP are not supported. Use limit_train_batches, or ddp.")
-        if str(options.trainer.precision).endswith("16-true"):
-            raise ConfigError("Descriptors need float32 weights. Use --trainer.precision bf16-mixed or 16-mixed.")
-        return self._instantiate_trainer({**vars(options.trainer), **overrides}, callbacks)
+        if self.subcommand == "fit":
+            callbacks += [StopOnDivergence(), ExactResume()]
+            if options.trainer.enable_checkpointing is not False:
+                callbacks += [BestCheckpoint(run, options.monitor), LastCheckpoint(run)]
+        overrides = trainer_overrides(options.trainer, run, self.subcommand == "fit", self.ranks.launch)
+        trainer = self._instantiate_trainer(vars(options.trainer) | overrides, callbacks)
+        # Lightning's handlers exit with status 0 at SIGTERM, ignore it under SLURM, and there save in mid-step at
+        # SIGUSR1. A run survives being killed, so signals keep their usual meaning.
+        trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+        return trainer
+
+    def _choose_folder(self) -> RunFolder:
+        # A method with weights has no network until it has seen the sensor or a checkpoint.
+        has_weights = not hasattr(self.model, "network") or bool(list(self.model.parameters()))
+        if self.subcommand != "fit":
+            choice = evaluating(self.request, self._plain_config(), has_weights)
+        elif has_weights:
+            launch = self.ranks.launch
+            choice = training(self.request, self._plain_config(), launch.cluster.world_size() if launch else None)
+        else:
+            raise ConfigError(NOTHING_TO_TRAIN)
+        folder = self._held.enter_context(choice)
+        self.ranks.on_abort = folder.discard_if_unused
+        return folder
+
+    def _tell_the_other_ranks(self) -> None:
+        folder = self.folder
+        weights = folder.checkpoint and folder.checkpoint.origin
+        state = {"path": folder.path, "weights": weights, "resumes": folder.resumes, "finished": folder.finished}
+        self.ranks.send({"configs": self.request.configs, **state}, None if folder.finished else self.trainer)
+
+    def _folder_of_rank_0(self) -> RunFolder:
+        chosen = self.ranks.receive()
+        checkpoint = read_checkpoint(chosen["weights"]) if chosen["weights"] else None
+        return RunFolder(Path(chosen["path"]), checkpoint, chosen["resumes"], chosen["finished"])
 
     def _run_subcommand(self, subcommand: str) -> None:
         options: dict[str, Any] = {} if subcommand == "fit" else {"verbose": False}
         if subcommand == "predict":
             options = {"return_predictions": False}
-        if self.checkpoint:
-            self.model.restore(self.checkpoint)
-            log.info(f"Preprocessing, network and weights come from {self.checkpoint.origin}")
-            if subcommand == "fit" and self.own_run:
-                options = {"ckpt_path": self.settings.ckpt_path, "weights_only": True}
-        is_new = not self.run_folder.exists()
-        try:
-            with redirect_stdout(sys.stderr):  # Lightning prints its progress to standard output
+        if checkpoint := self.folder.checkpoint:
+            self.model.restore(checkpoint)
+            if self.folder.resumes:
+                options = {"ckpt_path": checkpoint.origin, "weights_only": True}
+            taken = "Resuming" if self.folder.resumes else "Preprocessing, network and weights come"
+            log.info(f"{taken} from {checkpoint.origin}")
+        with redirect_stdout(sys.stderr):  # Lightning prints its progress to standard output
+            if self.ranks.is_first:
+                if self.ranks.launch and not self.folder.finished:
+                    self.datamodule.prepare_data()  # before the other nodes, which may share the folder
+                self._tell_the_other_ranks()
+            if not self.folder.finished:
                 getattr(self.trainer, subcommand)(self.model, datamodule=self.datamodule, **options)
-        finally:
-            if is_new and self.trainer.is_global_zero and not (self.run_folder / runs.CONFIG_FILE).exists():
-                shutil.rmtree(self.run_folder, ignore_errors=True)  # it never started
-        if self.trainer.is_global_zero:
-            self._print_result()
 
-    def _print_result(self) -> None:
-        log.info(f"Run folder: {self.run_folder}")
+    def print_result(self) -> None:
+        log.info(f"Run folder: {self.folder.path}")
         if self.subcommand == "fit":
-            print(self.run_folder)
+            print(self.folder.path)
         elif self.subcommand == "predict":
-            print(self.run_folder / runs.DESCRIPTORS_FILE)
+            print(self.folder.path / runs.DESCRIPTORS_FILE)
         else:
             print(json.dumps(self.config_init[self.subcommand].evaluation.results, indent=2))
-
-    def _own_run(self) -> Path | None:
-        """The run that this command goes on with, by resuming its last checkpoint or scoring its best one."""
-        run = self.checkpoint and runs.run_holding(Path(self.settings.ckpt_path), self.request.runs_folder)
-        if not (run and self.checkpoint):
-            return None
-        expected = runs.last_checkpoint(run) if self.subcommand == "fit" else runs.best_checkpoint(run)
-        configs = yaml.safe_load((run / runs.CONFIG_FILE).read_bytes()), self._plain_config()
-        saved, wanted = (runs.experiment_of(config, self.checkpoint.settings) for config in configs)
-        return run if Path(self.settings.ckpt_path).resolve() == expected.resolve() and saved == wanted else None
 
     def _plain_config(self) -> dict[str, Any]:
         return yaml.safe_load(self._parser(self.subcommand).dump(self.settings, skip_unset=False))
 
-    def _save_config(self) -> None:
-        path = self.run_folder / runs.CONFIG_FILE
-        if not self.trainer.is_global_zero or (self.subcommand != "fit" and path.exists()):
-            return
+    def _begin(self) -> None:
         config = self._plain_config()
-        config["model"]["init_args"] |= self.model.stored_settings()
-        if self.subcommand == "fit":
-            config["ckpt_path"] = None  # or testing with this config would score the weights it started from
-            for result in (runs.METRICS_FILE, runs.DESCRIPTORS_FILE, runs.REPORT_FILE):  # of the weights it replaces
-                (self.run_folder / result).unlink(missing_ok=True)
-        with replacing(path) as scratch:
-            scratch.write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
+        config["model"]["init_args"] = config["model"].get("init_args", {}) | self.model.stored_settings()
+        self.folder.begin(config)

@@ -1,29 +1,88 @@
 """The callbacks that keep a run's folder."""
 
 import logging
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from placerec import runs
+from placerec.commands.run_writers import RunLogger
+from placerec.errors import ConfigError
+from placerec.files import writing
 
 log = logging.getLogger("placerec")
 
 
 class OnStart(Callback):
-    """Calls a function once data and model are ready."""
+    """Calls a function on rank 0 once data and model are ready."""
 
     def __init__(self, function: Callable[[], None]) -> None:
         self._pending = [function]
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        while self._pending:
+        while self._pending and trainer.is_global_zero:
             self._pending.pop()()
 
     on_validation_start = on_test_start = on_predict_start = on_fit_start
+
+
+class ExactResume(Callback):
+    """Makes the first epoch after a checkpoint start like any other, with the same batches and random numbers."""
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        checkpoint["world_size"] = trainer.world_size
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        if (ranks := checkpoint.get("world_size", trainer.world_size)) != trainer.world_size:
+            raise ConfigError(
+                f"{trainer.default_root_dir}: was trained on {ranks} devices, and its schedule does not fit "
+                f"{trainer.world_size}. Resume it on {ranks}, or start a new run with --ckpt_path and its best.ckpt."
+            )
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # With max_steps, Lightning would take the ended epoch for an open one, and skip the hook that seeds the next.
+        loop = trainer.fit_loop
+        for each in (loop, loop.epoch_loop, loop.epoch_loop.val_loop):
+            each.on_iteration_done()
+        for epochs in (loop.epoch_progress.total, loop.epoch_progress.current):
+            epochs.completed = epochs.processed
+        if isinstance(trainer.logger, RunLogger) and trainer.is_global_zero:
+            trainer.logger.start_at(trainer.global_step)
+
+
+class StopOnDivergence(Callback):
+    """Ends the run at a loss that is not finite. A GPU is asked only as often as the loss is logged."""
+
+    def __init__(self) -> None:
+        self._losses: list[torch.Tensor] = []
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *args: Any) -> None:
+        if outputs and "loss" in outputs:
+            self._losses.append(outputs["loss"].reshape(()))
+        if pl_module.device.type == "cpu" or len(self._losses) >= trainer.log_every_n_steps:
+            self._check(trainer, self._losses, "the loss is")
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        statistics = [buffer for name, buffer in pl_module.named_buffers() if "running_" in name]
+        self._check(trainer, self._losses, "the loss is")
+        self._check(trainer, [*pl_module.parameters(), *statistics], "the weights are")
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        self.on_validation_start(trainer, pl_module)
+        trainer.strategy.barrier()  # rank 0 writes only once every rank has passed
+
+    def _check(self, trainer: Trainer, tensors: list[torch.Tensor], subject: str) -> None:
+        self._losses = []
+        if tensors and not torch.stack([tensor.isfinite().all() for tensor in tensors]).all():
+            raise ConfigError(
+                f"Training diverged by step {trainer.global_step}: {subject} no longer finite, so the earlier "
+                "checkpoints were kept. Lower --model.optimization.learning_rate."
+            )
 
 
 class LastCheckpoint(ModelCheckpoint):
@@ -31,23 +90,33 @@ class LastCheckpoint(ModelCheckpoint):
         path = runs.last_checkpoint(run)
         super().__init__(path.parent, path.stem, save_on_train_epoch_end=True, enable_version_counter=False)
 
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """It has nothing to remember, and the stored paths may be another folder's."""
+        """It has nothing to remember, and an older checkpoint's paths may be another folder's."""
 
 
 class BestCheckpoint(ModelCheckpoint):
+    """It goes before `LastCheckpoint`: after a kill between the two, the epoch is repeated and nothing is lost."""
+
     def __init__(self, run: Path, monitor: str) -> None:
-        self.path = runs.best_checkpoint(run)
+        self.path, self.last = runs.best_checkpoint(run), runs.last_checkpoint(run)
         super().__init__(self.path.parent, self.path.stem, monitor, mode="max", enable_version_counter=False)
 
+    def state_dict(self) -> dict[str, Any]:
+        """No paths: a run may be moved, and a checkpoint that is passed on should not show them."""
+        return {"best_model_score": self.best_model_score}
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Lightning would forget the best score of a run that has been moved, and replace its checkpoint."""
         path, score = self.format_checkpoint_name({}), state_dict["best_model_score"]
         if score is not None:
-            here = {"dirpath": self.dirpath, "best_model_path": path, "kth_best_model_path": path}
-            super().load_state_dict(state_dict | here | {"best_k_models": {path: score}})
+            self.best_model_score = self.kth_value = score
+            self.best_model_path = self.kth_best_model_path = path
+            self.best_k_models = {path: score}
 
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not self.best_k_models and trainer.global_step and not trainer.fast_dev_run:  # type: ignore[attr-defined]
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not self.best_k_models and trainer.is_global_zero and self.last.exists():
             log.warning("Training ended before any validation, so best.ckpt holds the last weights.")
-            trainer.save_checkpoint(self.path, weights_only=False)
+            with writing(self.path, runs.FULL_DISK_ADVICE) as scratch:
+                shutil.copyfile(self.last, scratch)
