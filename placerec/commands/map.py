@@ -26,7 +26,8 @@ def main(arguments: list[str]) -> None:
     require_writable([out], overwrite=True)
 
     stamp = _stamp(out)
-    built = Map.open(out, options.model) if options.append else Map(options.model)
+    scratch = out.resolve().parent  # the temporary folder may be small, or in memory
+    built = Map.open(out, options.model, scratch) if options.append else Map(options.model, scratch)
     drive = read_chosen_drive(parser, options)
     (append_drive if options.append else map_drive)(built, replace(drive, name=options.name or drive.name))
     if _stamp(out) != stamp:

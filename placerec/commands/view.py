@@ -26,8 +26,9 @@ def main(arguments: list[str]) -> None:
     if options.out and options.out.suffix.lower() != ".png":
         raise ConfigError(f"{options.out}: the picture is a PNG. Give --out a name that ends in .png.")
 
-    places = read_map(options.map).places  # only locating needs the map's checkpoint
-    located = _locate(Map.open(options.map, options.model), options) if options.scans else []
+    opened = Map.open(options.map, options.model) if options.scans else None  # only locating needs the checkpoint
+    places = opened.places if opened else read_map(options.map).places
+    located = _locate(opened, options) if opened else []
     if not options.out:
         if (obstacle := _show_window(places, located)) is None:
             return

@@ -18,6 +18,7 @@ from placerec.geometry.transforms import pose
 SIZE = 128  # cells along a side. What lies farther out wraps around, which a spectrum does not notice.
 CELL_VOXELS = 1.75
 RINGS, HARMONICS = 24, 24
+INVARIANTS = HARMONICS * (5 * RINGS - 6)
 _ANGLES, _TURNS = 120, 180  # steps in half a circle, after which the magnitudes repeat
 _LOWEST, _HIGHEST = 4, 44  # the rings' frequencies, in cycles a side
 _BLUR_FREQUENCY = 50
@@ -78,9 +79,7 @@ class Footprint:
     @cached_property
     def descriptor(self) -> np.ndarray:
         """The part of the signature that no turn changes, for search by Euclidean distance. 1-D float32."""
-        roots = self.signature / np.sqrt(np.abs(self.signature) + 1e-9)
-        pairs = [_unit(roots[:, step:] * roots[:, :-step].conj()).ravel().view(np.float32) for step in (1, 2)]
-        return _unit(np.concatenate([_unit(np.abs(self.signature)).ravel(), *pairs]))
+        return turn_invariants(self.signature[None])[0]
 
     def poses_in(self, other: "Footprint") -> list[PlanarPose]:
         """The likeliest poses of this footprint in the other's frame, best first."""
@@ -109,6 +108,18 @@ def similarities(signatures: np.ndarray, signature: np.ndarray) -> np.ndarray:
     """How like one signature each of N is, at its best turn: at most 1."""
     products = np.matmul(signatures.transpose(1, 0, 2), signature.conj()[:, :, None])[..., 0].T
     return _fit_by_turn(products).max(axis=-1)
+
+
+def turn_invariants(signatures: np.ndarray) -> np.ndarray:
+    """N×INVARIANTS float32 of unit length: each harmonic's magnitudes, and its phases between nearby rings."""
+    magnitudes = np.abs(signatures)
+    roots = signatures * (1 / np.sqrt(magnitudes + 1e-9))
+    parts = [magnitudes, *(roots[..., step:] * roots[..., :-step].conj() for step in (1, 2))]
+    return _unit_rows(np.hstack([_unit_rows(part.reshape(len(part), -1).view(np.float32)) for part in parts]))
+
+
+def _unit_rows(rows: np.ndarray) -> np.ndarray:
+    return rows * (1 / (np.sqrt(np.einsum("ij,ij->i", rows, rows)) + 1e-9))[:, None]
 
 
 def _fit_by_turn(products: np.ndarray) -> np.ndarray:

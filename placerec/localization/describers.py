@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from placerec.errors import CheckpointError
-from placerec.geometry.footprint import HARMONICS, RINGS, similarities
+from placerec.geometry.footprint import similarities
 from placerec.geometry.registration import Surface
+from placerec.localization.keys import as_signatures
 from placerec.localization.map_file import ModelReference
 from placerec.methods.loading import load
 
@@ -24,8 +25,7 @@ class SignatureDescriber:
         return surface.footprint.signature.ravel().view(np.float32)
 
     def similarities(self, descriptors: np.ndarray, descriptor: np.ndarray) -> np.ndarray:
-        signatures = descriptors.view(np.complex64).reshape(-1, HARMONICS, RINGS)
-        return similarities(signatures, descriptor.view(np.complex64).reshape(HARMONICS, RINGS))
+        return similarities(as_signatures(descriptors), as_signatures(descriptor)[0])
 
 
 @dataclass(frozen=True, eq=False)

@@ -78,12 +78,11 @@ def append_drive(map: Map, drive: Drive) -> None:
 def _already_added(map: Map, drive: Drive) -> set[str]:
     """The first drive's places have bare stems. Another day's folder may be named alike, but has other poses."""
     places = map.places
-    taken = set(places.names) & {f"{drive.name}/{name}" for name in drive.names}
+    taken = {f"{drive.name}/{name}" for name in drive.names}.intersection(places.names)
     if drive.name not in map.drives[:1]:
         return taken
-    stored = dict(zip(places.names, places.T_map_lidar, strict=True))
-    given = zip(drive.names, drive.T_world_lidar, strict=True)
-    same = [name for name, T in given if name in stored and np.array_equal(stored[name], T)]
+    given = dict(zip(drive.names, drive.T_world_lidar, strict=True))
+    same = [n for row, n in enumerate(places.names) if n in given and np.array_equal(places.pose(row), given[n])]
     return taken | set(same if len(same) > 1 else ())  # many drives start at the identity
 
 

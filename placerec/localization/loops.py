@@ -45,16 +45,16 @@ class LoopCloser:
         surface = self.map._add(points, T_odometry_lidar, name)
         places = self.map.places
         behind = places.table["travelled"][-1] - places.table["travelled"]
-        rows = np.flatnonzero(behind >= (self.min_travel or _GAP_VOXELS * places.voxel))
-        if not len(rows):
+        allowed = behind >= (self.min_travel or _GAP_VOXELS * places.voxel)
+        if not allowed.any():
             return None
-        outcome = self.map._search(surface, places.descriptors[-1], rows, _REACH_VOXELS * places.voxel)
+        outcome = self.map._search(surface, places.descriptors[-1], allowed, _REACH_VOXELS * places.voxel)
         if outcome.T_best_scan is None:
             return None
         loop = Loop(len(places) - 1, outcome.candidates[0], outcome.confidence, outcome.T_best_scan)
         # After a straight run past identical houses, a scan fits the first of them. But no odometry is that wrong.
         metres, share = _WORST_DRIFT
-        if np.linalg.norm(loop.shift(places.T_map_lidar)) > metres + share * behind[loop.match]:
+        if np.linalg.norm(loop.shift(places.table["T_map_lidar"])) > metres + share * behind[loop.match]:
             return None
         self.loops.append(loop)
         return loop

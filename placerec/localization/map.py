@@ -1,5 +1,6 @@
 """A map of places, and finding a scan in it."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,10 +13,10 @@ from placerec.errors import ConfigError, DataError
 from placerec.geometry.levelling import Z, usual_direction
 from placerec.geometry.registration import Surface
 from placerec.geometry.scene import OUTDOOR_VOXEL, ThinnedScan, choose_voxel
-from placerec.geometry.voxels import lengths
 from placerec.localization.describers import Describer, ModelDescriber, SignatureDescriber, describer_for
 from placerec.localization.map_file import MapContents, read_map, write_map
-from placerec.localization.places import Places
+from placerec.localization.places import MOST_SMALL, Places
+from placerec.localization.ranking import rank
 from placerec.localization.search import Outcome, Search
 from placerec.methods.preprocessing import as_points
 
@@ -45,17 +46,19 @@ class Map:
 
     Args:
         model: A trained checkpoint to rank places with. None: the training-free method.
+        scratch: The folder where a large map keeps new places until it is saved. None: the system's temporary one.
     """
 
-    def __init__(self, model: FilePath | None = None) -> None:
+    def __init__(self, model: FilePath | None = None, scratch: FilePath | None = None) -> None:
+        self._scratch = None if scratch is None else Path(scratch)
         self._describer: Describer = SignatureDescriber() if model is None else ModelDescriber.of(Path(model))
         self._contents = MapContents(Places(OUTDOOR_VOXEL), self._describer.reference)
         self._guessed_ups: list[np.ndarray] | None = None  # of the drive that is being added
 
     @classmethod
-    def open(cls, path: FilePath, model: FilePath | None = None) -> Self:
+    def open(cls, path: FilePath, model: FilePath | None = None, scratch: FilePath | None = None) -> Self:
         """`model` says where the map's checkpoint is, if it has one and it has moved."""
-        opened = cls()
+        opened = cls(scratch=scratch)
         opened._contents = read_map(Path(path))
         opened._describer = describer_for(Path(path), opened._contents.model, None if model is None else Path(model))
         opened._contents.model = opened._describer.reference
@@ -64,6 +67,7 @@ class Map:
     def save(self, path: FilePath) -> None:
         if not len(self):
             raise DataError(f"{path}: not written, because the map has no places. Add scans first.")
+        self._contents.update_index()
         write_map(Path(path), self._contents)
 
     def __len__(self) -> int:
@@ -94,26 +98,25 @@ class Map:
     def locate(self, points: np.ndarray, near: tuple[float, float, float] | None = None) -> Match:
         """Find an N×4 or N×3 scan, anywhere or within `near` = (x, y, radius) in metres."""
         points, places = as_points(points, allow_empty=True), self.places
-        reach, rows = _REACH_VOXELS * places.voxel, np.arange(len(self))
-        if near is not None and len(self):
-            rows = rows[self._is_near(places.positions, near, reach)]
-        if not len(rows):
+        if not len(self):
             return Match(None, None, 0.0, [])
+        reach = _REACH_VOXELS * places.voxel
+        allowed = self._rows_to_search(near, reach)
 
         scan, outcomes = ThinnedScan.of(points, places.voxel), []
         for up in scan.rough_ups(self._contents.mounts):
             surface = Surface(scan.levelled(up))
-            outcomes.append(self._search(surface, self._describe(points, surface), rows, reach))
+            outcomes.append(self._search(surface, self._describe(points, surface), allowed, reach))
             if outcomes[-1].T_best_scan is not None:
                 break
         outcome = max(outcomes, key=lambda each: each.confidence)
         names = [places.names[row] for row in outcome.candidates]
         if outcome.T_best_scan is None:
             return Match(None, None, outcome.confidence, names)
-        T_map_scan = places.T_map_lidar[outcome.candidates[0]] @ outcome.T_best_scan
-        if near is not None and not self._is_near(T_map_scan[None, :3, 3], near, 0.0)[0]:
+        T_map_scan = places.pose(outcome.candidates[0]) @ outcome.T_best_scan
+        if near is not None and math.dist(T_map_scan[places.ground_axes, 3], near[:2]) > near[2]:
             return Match(None, None, 0.0, names)
-        place = places.names[places.nearest(T_map_scan[:3, 3], rows)]
+        place = places.names[places.nearest(T_map_scan[:3, 3], allowed, outcome.candidates[0])]
         return Match(place, T_map_scan, outcome.confidence, list(dict.fromkeys([place, *names])))
 
     def _add(self, points: np.ndarray, T_map_lidar: np.ndarray, name: str | None) -> Surface:
@@ -126,24 +129,36 @@ class Map:
             mounts[-1] = usual_direction(np.array(self._guessed_ups))
         surface = Surface(scan.levelled(scan.guessed_up if scan.guessed_up @ mounts[-1] > _MOST_SWAY else mounts[-1]))
         name = str(len(self) if name is None else name)
-        self.places.add(name, T_map_lidar, len(mounts) - 1, surface.scene, self._describe(points, surface))
+        descriptor = self._describe(points, surface)
+        self.places.add(name, T_map_lidar, len(mounts) - 1, surface.scene, descriptor, self._scratch)
         return surface
 
     def _describe(self, points: np.ndarray, surface: Surface) -> np.ndarray:
         if not len(points):
-            return np.zeros(self.places.descriptors.shape[1], np.float32)
+            return np.zeros(self.places.descriptors.width, np.float32)
         return self._describer.describe(points, surface)
 
-    def _search(self, surface: Surface, descriptor: np.ndarray, rows: np.ndarray, reach: float) -> Outcome:
-        span = self.places.descriptors[rows[0] : rows[-1] + 1]
-        similarities = self._describer.similarities(span, descriptor)[rows - rows[0]]
-        return Search(self.places, surface, rows, reach).run(similarities)
+    def _search(self, surface: Surface, descriptor: np.ndarray, allowed: np.ndarray, reach: float) -> Outcome:
+        return Search(self.places, surface, allowed, reach).run(self._rank(descriptor, allowed))
 
-    def _is_near(self, positions: np.ndarray, near: tuple[float, float, float], margin: float) -> np.ndarray:
-        *centre, radius = near
-        if not np.isfinite(centre).all() or not radius > 0:
-            raise ConfigError(f"--near needs a finite x and y and a radius above 0, not {tuple(near)}.")
-        return lengths(positions[:, self.places.ground_axes] - centre) <= radius + margin
+    def _rank(self, descriptor: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+        contents, descriptors = self._contents, self.places.descriptors
+        # A large file without an index is not given one here: each command would build it anew.
+        if contents.index is None and len(descriptors) - descriptors.stored_count > MOST_SMALL:
+            contents.update_index()
+        return rank(descriptors, self._describer, contents.index, descriptor, allowed)
+
+    def _rows_to_search(self, near: tuple[float, float, float] | None, reach: float) -> np.ndarray:
+        """A mask. Where no place is near, it allows all, so that the candidates show what the scan resembles."""
+        if near is not None:
+            *centre, radius = near
+            if not np.isfinite(centre).all() or not radius > 0:
+                raise ConfigError(f"--near needs a finite x and y and a radius above 0, not {tuple(near)}.")
+            if len(rows := self.places.within(np.array(centre), radius + reach, self.places.ground_axes)):
+                allowed = np.zeros(len(self), bool)
+                allowed[rows] = True
+                return allowed
+        return np.ones(len(self), bool)
 
 
 def _as_pose(matrix: np.ndarray) -> np.ndarray:

@@ -66,9 +66,10 @@ def open3d_geometries(places: Places, located: Located) -> list:
 
 
 def _map_points(places: Places, located: Located) -> np.ndarray:
-    every = np.arange(len(places))
-    rows = {*every[:: len(places) // _MOST_PLACES + 1], *(places.nearest(T[:3, 3], every) for _, _, T in located)}
-    return np.concatenate([_in_map(places.scene(row), places.T_map_lidar[row]) for row in rows])
+    every = np.ones(len(places), bool)
+    rows = {*range(0, len(places), len(places) // _MOST_PLACES + 1)}
+    rows |= {places.nearest(T[:3, 3], every, known=0) for _, _, T in located}
+    return np.concatenate([_in_map(places.scene(row), places.pose(row)) for row in rows])
 
 
 def _in_map(scene: Scene, T_map_lidar: np.ndarray) -> np.ndarray:

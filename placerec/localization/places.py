@@ -1,7 +1,8 @@
 """What a map holds about each of its places."""
 
 import zlib
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from placerec.errors import DataError
 from placerec.geometry.registration import Surface
 from placerec.geometry.scene import Scene
 from placerec.localization.recent import Recent
+from placerec.localization.shelf import Shelf, with_room
 
 STEPS_PER_VOXEL = 64  # points are stored as int16
 PLACE = np.dtype(
@@ -22,79 +24,111 @@ PLACE = np.dtype(
         ("checksum", "<u4"),
     ]
 )
+MOST_SMALL = 10_000  # places. A larger map has an index, and is read from its file piece by piece.
+MOST_HELD_POINTS = 20_000_000
 _SURFACES_KEPT = 64
+_STRETCH = 256  # successive places that share a bounding box
+_SAMPLES = 1000
 
 
-@dataclass(eq=False)
 class Places:
-    """A table that grows a row at a time. Rows that came from a file stay in it until they are read."""
+    """A table that grows a row at a time. Descriptors and points stay on disk, but for a small map's new ones."""
 
-    voxel: float
-    names: list[str] = field(default_factory=list)
-    _table: np.ndarray = field(default_factory=lambda: np.empty(0, PLACE))
-    _descriptors: np.ndarray = field(default_factory=lambda: np.empty((0, 0), np.float32))
-    _stored_points: np.ndarray = field(default_factory=lambda: np.empty((0, 3), "<i2"))
-    origin: str = "The map"  # for messages
-
-    def __post_init__(self) -> None:
-        self._ends = np.cumsum(self._table["upright"] + self._table["flat"], dtype=np.int64)
-        self._added_points: list[np.ndarray] = []
+    def __init__(self, voxel: float, origin: str = "The map") -> None:
+        self.voxel, self.origin = voxel, origin  # the origin is for messages
+        self.names: list[str] = []
+        self.descriptors = Shelf("<f4", 0, MOST_SMALL)
+        self.points = Shelf("<i2", 3, MOST_HELD_POINTS)
+        self._table = np.empty(0, PLACE)
+        self._ends = np.empty(0, np.int64)  # of each place's points
+        self._boxes = np.empty((2, 3, 0))  # the lowest and the highest x, y and z of each stretch
+        self._lent_poses: np.ndarray | None = None
         self._surfaces: Recent[Surface] = Recent(_SURFACES_KEPT)
+
+    def start_with(self, names: list[str], table: np.ndarray, descriptor_length: int) -> int:
+        """Take a file's places, and return how many points they have. `table` may have spare rows."""
+        self.names, self._table = names, table
+        self.descriptors = Shelf("<f4", descriptor_length, MOST_SMALL)
+        self._ends = np.empty(len(table), np.int64)
+        np.cumsum(self.table["upright"].astype(np.int64) + self.table["flat"], out=self._ends[: len(self)])
+        return int(self._ends[len(self) - 1])
 
     def __len__(self) -> int:
         return len(self.names)
 
     @property
     def table(self) -> np.ndarray:
-        """One `PLACE` record a place."""
-        return self._table[: len(self)]
-
-    @property
-    def descriptors(self) -> np.ndarray:
-        return self._descriptors[: len(self)]
+        """One `PLACE` record a place, read-only."""
+        table = self._table[: len(self)]
+        table.flags.writeable = False
+        return table
 
     @property
     def T_map_lidar(self) -> np.ndarray:
-        return self.table["T_map_lidar"]
+        """N×4×4, to read or to correct. In a large map it is writable until the next search."""
+        self._boxes = self._boxes[..., :0]
+        if self._lent_poses is None or len(self._lent_poses) != len(self):
+            self._lent_poses = self._table["T_map_lidar"][: len(self)]
+        return self._lent_poses
+
+    def pose(self, row: int) -> np.ndarray:
+        return self._table["T_map_lidar"][: len(self)][row].copy()
 
     @property
     def positions(self) -> np.ndarray:
-        return self.T_map_lidar[:, :3, 3]
+        return self.table["T_map_lidar"][:, :3, 3]
 
     @property
     def ground_axes(self) -> list[int]:
         """The map's two horizontal axes: x and y, unless the poses' world has another axis up."""
-        vertical = np.abs(np.einsum("nij,nj->i", self.T_map_lidar[:, :3, :3], self.table["up"])).argmax()
+        some = self.table[:: len(self) // _SAMPLES + 1]
+        vertical = np.abs(np.einsum("nij,nj->i", some["T_map_lidar"][:, :3, :3], some["up"])).argmax()
         return [axis for axis in range(3) if axis != vertical]
 
     def travelled_to(self, T_map_lidar: np.ndarray, drive: int) -> float:
         """Metres along a drive, if it went on from the last place to this pose."""
-        if not len(self) or self.table[-1]["drive"] != drive:
+        if not len(self) or (last := self._table[len(self) - 1])["drive"] != drive:
             return 0.0
-        return float(self.table[-1]["travelled"] + np.linalg.norm(T_map_lidar[:3, 3] - self.positions[-1]))
+        return float(last["travelled"] + np.linalg.norm(T_map_lidar[:3, 3] - last["T_map_lidar"][:3, 3]))
 
-    def add(self, name: str, T_map_lidar: np.ndarray, drive: int, scene: Scene, descriptor: np.ndarray) -> None:
+    def add(
+        self,
+        name: str,
+        T_map_lidar: np.ndarray,
+        drive: int,
+        scene: Scene,
+        descriptor: np.ndarray,
+        scratch: Path | None = None,
+    ) -> None:
+        """What does not stay in memory goes to the folder `scratch`. If that is full, nothing is added."""
         row, travelled = len(self), self.travelled_to(T_map_lidar, drive)
+        if not row:
+            self.descriptors = Shelf("<f4", len(descriptor), MOST_SMALL)
         if row == len(self._table):
-            self._table = np.concatenate([self._table, np.empty(row + 16, PLACE)])
-            grown = np.empty((len(self._table), len(descriptor)), np.float32)
-            grown[:row] = self._descriptors.reshape(row, len(descriptor))
-            self._descriptors = grown
+            self._table, self._ends = with_room(self._table, 16), with_room(self._ends, 16)
         points = np.rint(scene.points * (STEPS_PER_VOXEL / self.voxel)).astype("<i2", order="C")
+        self.descriptors.make_room(1, scratch)
+        self.points.make_room(len(points), scratch)
+        self.descriptors.extend(descriptor[None])
+        self.points.extend(points)
         counts = len(scene.upright), len(scene.flat)
         self._table[row] = T_map_lidar, scene.up, travelled, drive, *counts, zlib.crc32(points.data)
-        self._descriptors[row] = descriptor
-        self._added_points.append(points)
+        self._ends[row] = len(self.points)
         self.names.append(name)
 
-    def packed_points(self, row: int) -> np.ndarray:
-        """N×3 int16, the upright ones first."""
-        if row >= len(self._ends):
-            return self._added_points[row - len(self._ends)]
-        points = self._stored_points[self._ends[row - 1] if row else 0 : self._ends[row]]
-        if zlib.crc32(points.data) != self._table[row]["checksum"]:
-            raise DataError(f"{self.origin}: place {self.names[row]} is damaged. Copy the map again, or rebuild it.")
+    def packed_points(self, row: int, count: int = 1) -> np.ndarray:
+        """N×3 int16 of `count` places from `row` on, checked. Each has its upright ones first."""
+        rows = slice(row, min(row + count, len(self)))
+        first, ends = int(self._ends[row - 1]) if row else 0, self._ends[rows].tolist()
+        points, start = self.points.span(first, ends[-1]), first
+        for name, end, checksum in zip(self.names[rows], ends, self._table["checksum"][rows].tolist(), strict=True):
+            if zlib.crc32(points[start - first : end - first].data) != checksum:
+                raise DataError(f"{self.origin}: place {name} is damaged. Copy the map again, or rebuild it.")
+            start = end
         return points
+
+    def all_packed_points(self) -> Iterator[np.ndarray]:
+        return (self.packed_points(row, _STRETCH) for row in range(0, len(self), _STRETCH))
 
     def scene(self, row: int) -> Scene:
         points = self.packed_points(row) * np.float32(self.voxel / STEPS_PER_VOXEL)
@@ -105,6 +139,32 @@ class Places:
         """Successive scans ask for the same places, so the latest are kept."""
         return self._surfaces.get(row, lambda: Surface(self.scene(row)))
 
-    def nearest(self, position: np.ndarray, rows: np.ndarray) -> int:
+    def nearest(self, position: np.ndarray, allowed: np.ndarray, known: int) -> int:
+        """Of the rows that the mask allows. `known` is one of them: the nearer it is, the quicker."""
+        rows = self.within(position, np.linalg.norm(self.positions[known] - position) + self.voxel, [0, 1, 2])
+        rows = rows[allowed[rows]]
         offsets = self.positions[rows] - position
         return int(rows[np.einsum("ij,ij->i", offsets, offsets).argmin()])
+
+    def within(self, centre: np.ndarray, radius: float, axes: list[int]) -> np.ndarray:
+        """The rows at most `radius` metres from a centre, which is given on some of the map's axes."""
+        if len(self) <= MOST_SMALL:
+            rows, positions = np.arange(len(self)), self.positions
+        else:
+            lowest, highest = self._stretch_boxes()[:, axes] - centre[:, None]
+            gaps = np.maximum(np.maximum(lowest, -highest), 0)
+            stretches = np.append(np.flatnonzero(np.linalg.norm(gaps, axis=0) <= radius), gaps.shape[1])
+            rows = (_STRETCH * stretches[:, None] + np.arange(_STRETCH)).ravel()
+            rows = rows[rows < len(self)]
+            positions = self.positions[rows]
+        offsets = positions[:, axes] - centre
+        return rows[np.sqrt(np.einsum("ij,ij->i", offsets, offsets)) <= radius]
+
+    def _stretch_boxes(self) -> np.ndarray:
+        """2×3×S, for each whole stretch."""
+        if self._lent_poses is not None:
+            self._lent_poses.flags.writeable, self._lent_poses = False, None  # a later change would go unnoticed
+        if len(new := self.positions[_STRETCH * self._boxes.shape[2] : len(self) - len(self) % _STRETCH]):
+            stretches = np.ascontiguousarray(new.T).reshape(3, -1, _STRETCH)
+            self._boxes = np.dstack([self._boxes, [stretches.min(axis=2), stretches.max(axis=2)]])
+        return self._boxes

@@ -10,7 +10,6 @@ from placerec.geometry.voxels import lengths
 from placerec.localization.places import Places
 
 SHORTLIST = 16
-_RANKED = 400  # enough to fill the shortlist where a vehicle stood still
 _SPACING_VOXELS = 5  # between the shortlist's places
 MOST_TRIES, _MOST_RIVALS = 3, 2
 _RIVAL_SCORE, _RIVAL_AGREEMENT = 0.65, 0.7  # against the winner's
@@ -33,18 +32,18 @@ class Outcome:
 
 
 class Search:
-    """One levelled scan against some rows of a map. Its pose may lie up to `reach` metres from a place."""
+    """One levelled scan against the rows that a mask allows. Its pose may lie up to `reach` metres from a place."""
 
-    def __init__(self, places: Places, scan: Surface, rows: np.ndarray, reach: float) -> None:
-        self.places, self.scan, self.rows, self.reach = places, scan, rows, reach
+    def __init__(self, places: Places, scan: Surface, allowed: np.ndarray, reach: float) -> None:
+        self.places, self.scan, self.allowed, self.reach = places, scan, allowed, reach
 
-    def run(self, similarities: np.ndarray) -> Outcome:
-        """`similarities` has one value for each of `rows`."""
-        shortlist = self._shortlist(similarities)
+    def run(self, ranked: np.ndarray) -> Outcome:
+        """`ranked` has the rows that are most like the scan, best first."""
+        shortlist = self._shortlist(ranked)
         guesses = _best_first([guess for row in shortlist for guess in self._guesses(row)])
         if guesses[0].planar.score >= WORTH_REFINING:
             # A signature does not change with a shift, so the ranking may have missed the very nearest place.
-            nearest = self.places.nearest(guesses[0].T_map_scan[:3, 3], self.rows)
+            nearest = self.places.nearest(guesses[0].T_map_scan[:3, 3], self.allowed, guesses[0].row)
             if nearest not in shortlist:
                 guesses = _best_first(guesses + self._guesses(nearest))
         candidates = list(dict.fromkeys(guess.row for guess in guesses))
@@ -63,9 +62,8 @@ class Search:
                 return Outcome([guess.row, *candidates], result.confidence, result.T_target_source)
         return Outcome(candidates, confidence)
 
-    def _shortlist(self, similarities: np.ndarray) -> list[int]:
+    def _shortlist(self, ranked: np.ndarray) -> list[int]:
         """The most alike places, each some way from those before it, so that rivals get their turn."""
-        ranked = self.rows[np.argsort(-similarities)[:_RANKED]]
         positions, is_open = self.places.positions[ranked], np.ones(len(ranked), bool)
         shortlist: list[int] = []
         while is_open.any() and len(shortlist) < SHORTLIST:
@@ -76,7 +74,7 @@ class Search:
 
     def _guesses(self, row: int) -> list[_Guess]:
         place = self.places.surface(row)
-        T_map_level = self.places.T_map_lidar[row] @ place.scene.T_level_lidar.T
+        T_map_level = self.places.pose(row) @ place.scene.T_level_lidar.T
         return [
             _Guess(row, planar, T_map_level @ planar.matrix() @ self.scan.scene.T_level_lidar)
             for planar in self.scan.footprint.poses_in(place.footprint)[:2]
@@ -87,14 +85,14 @@ class Search:
 
     def _rival(self, winner: _Guess, result: Registration, guesses: list[_Guess]) -> Registration | None:
         """A different pose that fits about as well, as where a street or a building repeats itself."""
-        settled = [_Guess(winner.row, winner.planar, self.places.T_map_lidar[winner.row] @ result.T_target_source)]
+        settled = [_Guess(winner.row, winner.planar, self.places.pose(winner.row) @ result.T_target_source)]
         for guess in guesses:
             if len(settled) > _MOST_RIVALS:
                 break
             if guess is winner or any(self._same_pose(guess, other) for other in settled):
                 continue
             rival = self._refine(guess)
-            refined = _Guess(guess.row, guess.planar, self.places.T_map_lidar[guess.row] @ rival.T_target_source)
+            refined = _Guess(guess.row, guess.planar, self.places.pose(guess.row) @ rival.T_target_source)
             if rival.agreement >= _RIVAL_AGREEMENT * result.agreement and not self._same_pose(refined, settled[0]):
                 return rival
             settled.append(guess)

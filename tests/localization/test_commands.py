@@ -101,6 +101,16 @@ def test_a_closed_pipe_ends_the_command_quietly(drives):
     assert (result.returncode, result.stderr) == (141, b"")
 
 
+def test_an_append_that_runs_out_of_room_leaves_the_map_whole(drives, town):
+    """A limit on the size of files makes the real write fail partway, as a full disk does."""
+    limit = f"resource.setrlimit(resource.RLIMIT_FSIZE, ({town.stat().st_size},) * 2)"
+    script = f"import resource, placerec.cli; {limit}; placerec.cli.main()"
+    command = sys.executable, "-c", script, "map", drives / "back", "--frames", ":3", "--out", town, "--append"
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode and "town.map: not written" in result.stderr and "Traceback" not in result.stderr
+    assert town.read_bytes() == (drives / "town.map").read_bytes() and list(Path().iterdir()) == [town]
+
+
 def test_a_drive_without_a_match_is_refused(refusal, drives, town):
     assert "no scan of other was found" in refusal("map", drives / "other", "--out", town, "--append")
     assert town.read_bytes() == (drives / "town.map").read_bytes()
@@ -188,7 +198,7 @@ def test_slips_are_refused_and_no_file_is_touched(refusal, drives, town, argumen
     assert Path("mine.g2o").read_text() == "mine" and {p.name for p in Path().iterdir()} == {"mine.g2o", "town.map"}
 
 
-def test_the_default_method_imports_neither_torch_nor_lightning(drives, tmp_path):
+def test_the_default_method_imports_no_heavy_library(drives, tmp_path):
     script = """
 import contextlib, sys, placerec, placerec.cli
 drive, scan = sys.argv[1:]
@@ -196,6 +206,6 @@ for command in (["map", drive, "--out", "m"], ["locate", "m", scan], ["loops", d
     with contextlib.suppress(SystemExit) if command == ["--help"] else contextlib.nullcontext():
         placerec.cli.main(command)
 placerec.load().describe(placerec.read_scan(scan))
-assert not {"torch", "lightning", "datamodules", "callbacks"} & set(sys.modules)
+assert not {"torch", "lightning", "faiss", "datamodules", "callbacks"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script, drives / "other", drives / "other/0.bin"], cwd=tmp_path, check=True)

@@ -123,7 +123,13 @@ def test_a_street_that_the_map_has_twice_is_unknown_without_a_rough_position():
     x, y = T[:2, 3]
     assert pose_error(at(y=500) @ T, twins.locate(points, near=(x + 20, y + 500, 30)).pose)[0] < 0.1
     assert not twins.locate(points, near=(x + 8, y, 5)).found
-    assert twins.locate(points, near=(x, y + 250, 30)).candidates == []
+
+
+def test_far_from_every_place_a_scan_is_unknown_but_has_candidates(town_map):
+    points = way_back()[3][0]
+    match = town_map.locate(points, near=(-900, 0, 30))
+    assert (match.found, match.place, match.confidence) == (False, None, 0)
+    assert town_map.locate(points).place in match.candidates[:2]
 
 
 def test_a_drifted_second_pass_is_no_twin():

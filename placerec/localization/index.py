@@ -1,0 +1,151 @@
+"""A compressed FAISS index, which finds the few hundred places of a large map that are worth an exact score.
+
+It is made of plain arrays, and every value of a code's bytes has a meaning. So FAISS parses nothing from a file.
+"""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from placerec.localization.keys import KeyRecipe
+from placerec.localization.shelf import Shelf
+
+LISTS, WORDS = 256, 16  # a byte names a key's list, and half a byte each pair of its numbers
+KEY_LENGTH = 512
+_SAMPLES, _SPARE_AXES = 8192, 64
+_LARGEST_SOUND = 1e4
+_MOST_SCANNED, _LEAST_PROBES = 300_000, 64
+
+
+@dataclass(eq=False)
+class CompressedIndex:
+    recipe: KeyRecipe
+    trained_at: int  # how many places the map had then
+    mean: np.ndarray  # F
+    projection: np.ndarray  # F×K
+    centres: np.ndarray  # LISTS×K
+    words: np.ndarray  # K/2×WORDS×2
+    codes: Shelf = field(init=False)  # N×(1 + K/4) bytes
+
+    def __post_init__(self) -> None:
+        self.codes = Shelf(np.uint8, code_bytes(self.key_length), most_held=math.inf)
+
+    @classmethod
+    def trained_on(cls, descriptors: Shelf, recipe: KeyRecipe, key_length: int = KEY_LENGTH) -> "CompressedIndex":
+        """An index without codes. It needs at least `LISTS` descriptors."""
+        import faiss
+
+        rng = np.random.default_rng(0)
+        rows = np.sort(rng.choice(len(descriptors), min(_SAMPLES, len(descriptors)), replace=False))
+        samples = np.concatenate([recipe.features(_sound(block)) for block in descriptors.blocks(rows)])
+        mean = samples.mean(axis=0)
+        samples -= mean
+        axes, variances = _principal_axes(samples, key_length, rng)
+        # A random turn gives each number of a key the same share of the variance, as each gets the same bits.
+        turn = np.linalg.qr(rng.normal(size=(key_length, key_length)))[0][: len(variances)]
+        projection = (axes / (variances + 1e-6 * variances[0] + 1e-20) ** recipe.whitening @ turn).astype(np.float32)
+        index = cls(recipe, len(descriptors), mean, projection, np.empty(0), np.empty(0))
+
+        trainee = _empty_faiss_index(key_length)
+        trainee.cp.min_points_per_centroid = trainee.pq.cp.min_points_per_centroid = 1  # or FAISS prints warnings
+        trainee.cp.spherical, trainee.pq.cp.niter = recipe.unit_length, 10
+        trainee.train(np.concatenate([index._keys(block) for block in descriptors.blocks(rows)]))
+        index.centres = trainee.quantizer.reconstruct_n(0, LISTS)
+        index.words = faiss.vector_to_array(trainee.pq.centroids).reshape(-1, WORDS, 2)
+        return index
+
+    @property
+    def key_length(self) -> int:
+        return self.projection.shape[1]
+
+    @property
+    def arrays(self) -> list[np.ndarray]:
+        return [self.mean, self.projection, self.centres, self.words]
+
+    def catch_up(self, descriptors: Shelf) -> None:
+        """Encode the places that were added since the last call."""
+        for block in descriptors.blocks(np.arange(len(self.codes), len(descriptors))):
+            keys = self._keys(block)
+            self.codes.extend(self._encoder.sa_encode(keys))
+            if "_searcher" in vars(self):
+                self._searcher.add(keys)
+
+    def search(self, descriptor: np.ndarray, allowed: np.ndarray, count: int) -> np.ndarray:
+        """Up to `count` rows of those that the mask allows, whose keys lie nearest to the descriptor's."""
+        import faiss
+
+        choices, options = np.count_nonzero(allowed), faiss.SearchParametersIVF()
+        options.nprobe = int(np.clip(LISTS * _MOST_SCANNED // choices, _LEAST_PROBES, LISTS))
+        if choices < len(allowed):
+            selector = faiss.IDSelectorBitmap(np.packbits(allowed, bitorder="little"))  # `options` does not own it
+            options.sel = selector
+        rows = self._searcher.search(self._keys(descriptor[None]), count, params=options)[1][0]
+        return rows[rows >= 0]
+
+    def _keys(self, descriptors: np.ndarray) -> np.ndarray:
+        keys = (self.recipe.features(_sound(descriptors)) - self.mean) @ self.projection
+        if self.recipe.unit_length:
+            keys /= np.linalg.norm(keys, axis=1, keepdims=True) + np.float32(1e-9)
+        return keys
+
+    @cached_property
+    def _encoder(self) -> Any:
+        import faiss
+
+        index = _empty_faiss_index(self.key_length)
+        index.quantizer.add(self.centres)
+        faiss.copy_array_to_vector(self.words.ravel(), index.pq.centroids)
+        index.is_trained = True
+        return index
+
+    @cached_property
+    def _searcher(self) -> Any:
+        """The codes in FAISS's own interleaved order, which a vector unit scores dozens at a time."""
+        import faiss
+
+        plain = self._encoder  # its quantizer serves the searcher too
+        for block in self.codes.blocks():
+            plain.add_sa_codes(block, np.arange(plain.ntotal, plain.ntotal + len(block)))
+        searcher = faiss.IndexIVFPQFastScan(plain)
+        searcher.orig_invlists = None
+        emptied = faiss.ArrayInvertedLists(LISTS, plain.code_size)  # `reset` would keep their memory
+        emptied.this.disown()
+        plain.replace_invlists(emptied, True)
+        plain.ntotal = 0
+        return searcher
+
+
+def code_bytes(key_length: int) -> int:
+    return 1 + key_length // 4
+
+
+def array_shapes(feature_length: int, key_length: int) -> list[tuple[int, ...]]:
+    """Those of an index's `arrays`."""
+    return [(feature_length,), (feature_length, key_length), (LISTS, key_length), (key_length // 2, WORDS, 2)]
+
+
+def _empty_faiss_index(key_length: int) -> Any:
+    import faiss
+
+    index = faiss.IndexIVFPQ(faiss.IndexFlatL2(key_length), key_length, LISTS, key_length // 2, 4)
+    index.by_residual = False  # one table of distances then serves every list
+    return index
+
+
+def _sound(descriptors: np.ndarray) -> np.ndarray:
+    """Descriptors have no checksum, and a damaged one must not spoil the others' keys."""
+    is_sound = np.abs(descriptors) < _LARGEST_SOUND
+    return descriptors if is_sound.all() else np.where(is_sound, descriptors, np.float32(0))
+
+
+def _principal_axes(samples: np.ndarray, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Of centred N×F samples: F×`most` or fewer, and their variances. Subspace iteration avoids an F×F matrix."""
+    basis = rng.standard_normal((samples.shape[1], min(most + _SPARE_AXES, samples.shape[1])), np.float32)
+    for _ in range(3):
+        basis = np.linalg.qr(samples.T @ (samples @ basis))[0]
+    projected = samples @ basis
+    variances, axes = np.linalg.eigh(projected.T @ projected / len(samples))
+    return basis @ axes[:, ::-1][:, :most], variances[::-1][:most].clip(min=0)

@@ -1,0 +1,41 @@
+"""Which places are most like a scan: all are scored in a small map, and the index's choice in a large one."""
+
+import numpy as np
+
+from placerec.localization.describers import Describer
+from placerec.localization.index import CompressedIndex
+from placerec.localization.shelf import Shelf
+
+RANKED = 400  # enough to fill the shortlist where a vehicle stood still
+MOST_UNAIDED = 2000  # up to so many rows, reading them all is as quick as asking the index
+_FROM_INDEX = 512
+_LEADS, _NEIGHBOURS = 16, np.arange(-4, 5)
+
+
+def rank(
+    descriptors: Shelf,
+    describer: Describer,
+    index: CompressedIndex | None,
+    descriptor: np.ndarray,
+    allowed: np.ndarray,
+) -> np.ndarray:
+    """Up to `RANKED` of the rows that the mask allows, by their exact similarity, best first."""
+
+    def scores_of(rows: np.ndarray) -> np.ndarray:
+        blocks = (describer.similarities(block, descriptor) for block in descriptors.blocks(rows))
+        return np.concatenate([np.empty(0, np.float32), *blocks])
+
+    if index is not None and np.count_nonzero(allowed) > MOST_UNAIDED:
+        index.catch_up(descriptors)
+        if len(rows := np.sort(index.search(descriptor, allowed, _FROM_INDEX))):
+            scores = scores_of(rows)
+            # Successive places are alike, so the best that the index missed is most often beside one that it found.
+            beside = (_best(rows, scores, _LEADS)[:, None] + _NEIGHBOURS).clip(0, len(allowed) - 1)
+            beside = np.setdiff1d(beside[allowed[beside]], rows)
+            return _best(np.append(rows, beside), np.append(scores, scores_of(beside)), RANKED)
+    rows = np.flatnonzero(allowed)
+    return _best(rows, scores_of(rows), RANKED)
+
+
+def _best(rows: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
+    return rows[np.argsort(-scores)[:count]]

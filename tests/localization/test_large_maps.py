@@ -1,0 +1,121 @@
+"""A synthetic map that is just large enough to get an index."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks import large_maps
+from benchmarks.sensors import pose_error
+from placerec import Map
+from placerec.localization import index as index_module
+from placerec.localization.describers import ModelDescriber
+from placerec.localization.index import CompressedIndex
+from placerec.localization.keys import MODEL_KEYS
+from placerec.localization.map_file import MapContents
+from placerec.localization.places import MOST_SMALL
+from placerec.localization.ranking import MOST_UNAIDED, rank
+from placerec.localization.shelf import Shelf
+from tests.localization.worlds import at, first_lap, way_back, write_drive
+
+SIZE = MOST_SMALL + 100
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    large_maps.build(path := tmp_path_factory.mktemp("large") / "city.map", SIZE, data=None, model=None)
+    yield path
+    path.unlink()
+
+
+@pytest.fixture(scope="module")
+def scans(path):
+    return large_maps.revisits(Map.open(path), [0, 2], 8)
+
+
+def test_the_index_keeps_the_exact_best_and_reads_few_places(path, monkeypatch):
+    monkeypatch.setattr(large_maps, "QUERIES", 100)
+    opened, every, scored = Map.open(path), np.ones(SIZE, bool), []
+    queries = large_maps.query_sets(opened, data=None)["synthetic"]
+    best = large_maps.exact_best(opened, queries, np.zeros(len(queries), int))
+    assert rank(opened.places.descriptors, opened._describer, None, queries[0], every)[0] == best[0]
+    score = opened._describer.similarities
+    monkeypatch.setattr(opened._describer, "similarities", lambda rows, q: scored.append(len(rows)) or score(rows, q))
+    assert len(queries) > 90 and np.mean([opened._rank(query, every)[0] for query in queries] == best) >= 0.98
+    assert sum(scored) < 700 * len(queries)
+
+
+def test_the_command_finds_other_scans_at_their_nearest_place(run, path, scans):
+    folder, positions = write_drive(Path("again"), scans), Map.open(path).places.positions
+    lines = run("locate", path, "--json", *(folder / f"{number}.bin" for number in range(len(scans)))).splitlines()
+    names = Map.open(path).places.names
+    for match, (_, T) in zip(map(json.loads, lines), scans, strict=True):
+        assert (pose_error(T, pose := np.array(match["pose"])) < (0.5, 2)).all()
+        assert match["place"] == names[np.linalg.norm(positions - pose[:3, 3], axis=1).argmin()]
+
+
+def test_near_keeps_to_its_circle_with_and_without_the_index(path, scans):
+    opened, (points, T) = Map.open(path), scans[0]
+    assert opened._rows_to_search((0, 0, 1500), 0).sum() > MOST_UNAIDED
+    assert opened.locate(points, near=(*T[:2, 3], 30)).found and opened.locate(points, near=(0, 0, 1500)).found
+    elsewhere = opened.locate(points, near=(3000, 0, 1500))
+    assert not elsewhere.found and elsewhere.candidates
+    assert not any(name.startswith("town 0") for name in elsewhere.candidates)
+
+
+def test_places_within_a_circle_are_those_of_brute_force_even_after_a_correction(path):
+    places, rng = Map.open(path).places, np.random.default_rng(0)
+    for _ in range(2):
+        for centre in places.positions[[*rng.integers(SIZE, size=20), 300, -1], :2] + rng.normal(0, 9, (22, 2)):
+            radius = rng.uniform(20, 300)
+            expected = np.flatnonzero(np.linalg.norm(places.positions[:, :2] - centre, axis=1) <= radius)
+            assert np.array_equal(places.within(centre, radius, [0, 1]), expected)
+        (poses := places.T_map_lidar)[300, 1, 3] -= 5000
+    places.within(np.zeros(2), 1, [0, 1])
+    with pytest.raises(ValueError, match="read-only"):
+        poses[0] = np.eye(4)
+
+
+def test_places_added_after_the_index_are_found_online_and_after_an_append(run, path, tmp_path):
+    opened, (points, T), away = Map.open(path), way_back()[-3], at(y=-3000)
+    assert not opened.locate(points).found
+    for number, (scan, T_scan) in enumerate(first_lap()[:15]):
+        opened.add(scan, away @ T_scan, f"new/{number}")
+    assert pose_error(away @ T, opened.locate(points).pose)[0] < 0.1
+    opened.save("grown.map")
+    run("map", write_drive(Path("lap"), first_lap()[12:42:3]), "--out", "grown.map", "--append")
+    grown = Map.open("grown.map")
+    Path("grown.map").unlink()
+    assert grown._contents.index.trained_at == SIZE and len(grown._contents.index.codes) == SIZE + 25
+    assert grown.locate(points).place.startswith("new/") and grown.locate(first_lap()[39][0]).place == "lap/9"
+
+
+def test_when_an_index_is_trained(path, scans, monkeypatch):
+    """Not for a search of a file without one. But for a map that grew large online, and for one that doubled."""
+    opened, trained = Map.open(path), []
+    index, opened._contents.index = opened._contents.index, None
+    monkeypatch.setattr(CompressedIndex, "trained_on", lambda *_: trained.append(True) or index)
+    assert opened.locate(scans[0][0]).found and not trained
+    held = Shelf(np.float32, opened.places.descriptors.width, SIZE)
+    held.extend(opened.places.descriptors.span(0, SIZE))
+    opened.places.descriptors = held
+    assert opened.locate(scans[0][0]).found and len(trained) == 1
+    for trained_at, expected in (SIZE // 2 + 1, 1), (SIZE // 2, 2):
+        index.trained_at = trained_at
+        MapContents(opened.places, index=index).update_index()
+        assert len(trained) == expected
+
+
+@pytest.mark.parametrize("length", [7, 256, 2000])
+def test_a_model_s_descriptors_are_indexed_whatever_their_length(length, monkeypatch):
+    """Points on a curved surface, all close together, as an untrained network gives. One is damaged."""
+    monkeypatch.setattr(index_module, "_SAMPLES", 600)
+    rng, shelf = np.random.default_rng(0), Shelf(np.float32, length, 9999)
+    vectors = 9 + np.sin(rng.normal(size=(3050, 12)) @ rng.normal(0, 0.3, (12, length)))
+    vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
+    vectors[::400] = np.nan
+    shelf.extend(vectors[:3000])
+    index, every = CompressedIndex.trained_on(shelf, MODEL_KEYS, key_length=64), np.ones(3000, bool)
+    found = [rank(shelf, ModelDescriber(None, None), index, query, every)[0] for query in vectors[3000:]]
+    assert np.mean(found == np.nanargmax(vectors[3000:] @ vectors[:3000].T, axis=1)) >= 0.98
