@@ -9,14 +9,13 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import placerec
-from placerec.geometry.transforms import pose, transform_points
-from placerec.simulation.recording import BEAMS
+from placerec.geometry.transforms import transform_points
+from placerec.simulation.recording import BEAMS, T_vehicle_lidar
 from placerec.simulation.route import Leg
 from placerec.simulation.town import Town
 from placerec.simulation.trip import Trip
 
 GREY, BLUE, RED = "#9a9a9a", "#0072b2", "#d63300"
-T_vehicle_lidar = pose(np.eye(3), np.array([0, 0, 1.8]))
 
 
 def standing(points: np.ndarray) -> np.ndarray:
