@@ -22,6 +22,7 @@ from placerec.methods.base import Method
 from placerec.reporting import charts, yaw
 from placerec.reporting.outcome import Outcome, by_heading
 from placerec.reporting.page import Report
+from placerec.reporting.route import route_chart
 from placerec.runs import CONFIG_FILE, REPORT_FILE
 
 log = logging.getLogger("placerec")
@@ -71,7 +72,7 @@ def _sweep(
         queries = clear[number].protocol.queries
         views = np.full((len(yaw.ANGLES), descriptors.shape[1]), np.nan, np.float32)
         if not np.isnan(descriptors[table.numbers_of(queries.select(np.array([query]))), 0]).any():  # else a miss
-            _describe_turned(method, queries, query, datamodule(trainer).batch_size, views)
+            _describe_turned(trainer, method, queries, query, views)
         described.append((number, query, views))
 
     by_set = defaultdict(dict[int, np.ndarray])
@@ -85,13 +86,15 @@ def _sweep(
     return yaw.Sweep(np.concatenate(right), sum(len(outcome.queries) for outcome in clear))
 
 
-def _describe_turned(method: Method, drive: Drive, index: int, batch_size: int, views: np.ndarray) -> None:
+def _describe_turned(trainer: Trainer, method: Method, drive: Drive, index: int, views: np.ndarray) -> None:
     """Fill the rows of `views` for the angles at which the frame is usable."""
     turns = [partial(yaw.turned, R_view_lidar=rotation) for rotation in yaw.yaw_rotations(drive)]
+    batch_size = datamodule(trainer).batch_size
     for start in range(0, len(turns), batch_size):
         inputs = [load_input(drive, index, method.preprocess, turn) for turn in turns[start : start + batch_size]]
         batch = stack_inputs(inputs, method.preprocess)
-        outputs = method.predict_step({"inputs": batch["inputs"].to(method.device)}).float().cpu()
+        on_device = trainer.precision_plugin.convert_input(batch["inputs"].to(method.device))
+        outputs = method.predict_step({"inputs": on_device}).float().cpu()
         views[start + np.flatnonzero(batch["usable"])] = outputs[batch["usable"]].numpy()
 
 
@@ -116,7 +119,7 @@ class TrainingFigures:
             drawn = {
                 "recall_at_n": charts.recall_chart(outcomes),
                 "precision_recall": charts.precision_recall_chart(outcomes),
-                **{f"{each.protocol.name}/route": charts.route_chart(each) for each in outcomes[:_MOST_ROUTES]},
+                **{f"{each.protocol.name}/route": route_chart(each) for each in outcomes[:_MOST_ROUTES]},
             }
             for tag, chart in drawn.items():
                 writer.add_image(f"val/{tag}", chart.pixels(), step, dataformats="HWC")

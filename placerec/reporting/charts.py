@@ -1,4 +1,4 @@
-"""The curves and the route. A chart's SVG holds no user's text: names are in its keys, which the page sets."""
+"""The curves. A chart's SVG holds no user's text: names are in its keys, which the page sets."""
 
 import io
 import warnings
@@ -8,26 +8,26 @@ from itertools import cycle
 from typing import cast
 
 import numpy as np
-from matplotlib import rc_context
+from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 from PIL import Image
 
-from placerec.reporting.failures import Failure
 from placerec.reporting.outcome import Outcome
-from placerec.reporting.pictures import page_axes
 from placerec.reporting.yaw import ANGLES, Sweep
-from placerec.retrieval.index import NOTHING
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. On the route, shapes differ too.
-_BLUE, _VERMILION, _ORANGE, _SKY, _BLACK = "#0072b2", "#d55e00", "#e69f00", "#56b4e9", "#000000"
-_COLOURS = _BLUE, _ORANGE, "#009e73", "#cc79a7", _SKY, _VERMILION, _BLACK
-_INK, _GREY, _GRID = "#444c57", "#c5cad1", "#e8eaee"
+BLUE, VERMILION, ORANGE, SKY, BLACK = "#0072b2", "#d55e00", "#e69f00", "#56b4e9", "#000000"
+_COLOURS = BLUE, ORANGE, "#009e73", "#cc79a7", SKY, VERMILION, BLACK
+INK, GREY, _GRID = "#444c57", "#c5cad1", "#e8eaee"
 _CURVE_POINTS = 300
-_MOST_VECTOR_MARKS = 500  # a layer with more becomes pixels, which bounds the page's size
-_ROUTE_CELLS = 400  # along the route's longer side; a layer has one mark in each
+
+# A decorator that keeps a user's matplotlibrc out. A $ in a name is no formula.
+in_own_style = style.context(
+    ["default", {"svg.fonttype": "none", "svg.hashsalt": "placerec", "text.parse_math": False}]
+)
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,13 @@ class Chart:
     axes: Axes
     keys: list[Key]
 
+    @in_own_style
     def svg(self) -> bytes:
-        file = io.BytesIO()
-        with rc_context({"svg.fonttype": "none", "svg.hashsalt": "placerec"}):
-            self.figure.savefig(
-                file, format="svg", dpi=220, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-            )
+        file, no_metadata = io.BytesIO(), dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        self.figure.savefig(file, format="svg", dpi=220, metadata=no_metadata)
         return file.getvalue()
 
+    @in_own_style
     def pixels(self) -> np.ndarray:
         """H×W×3 uint8, with the keys as a legend."""
         handles = [
@@ -62,9 +61,7 @@ class Chart:
             for key in self.keys
         ]
         labels = [key.label.encode(errors="backslashreplace").decode() for key in self.keys]
-        legend = self.axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-        for text in legend.get_texts():
-            text.set(parse_math=False, usetex=False, fontsize=9)  # a $ in a name is no formula
+        self.axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9)
         file = io.BytesIO()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -76,22 +73,24 @@ class Chart:
         return cast(Figure, self.axes.figure)
 
 
+@in_own_style
 def recall_chart(outcomes: Sequence[Outcome]) -> Chart:
-    axes, keys = _axes("N", "Recall@N (%)"), _keys(outcomes)
+    axes, keys = new_axes("N", "Recall@N (%)"), _keys(outcomes)
     depths = range(1, min(outcome.depth for outcome in outcomes) + 1)
     for outcome, key in zip(outcomes, keys, strict=True):
-        for stage, style in ((outcome.retrieved, "-"), (outcome.reranked, "--")):
+        for stage, line in ((outcome.retrieved, "-"), (outcome.reranked, "--")):
             if stage:
-                axes.plot(depths, [stage.recall(n) for n in depths], style, color=key.colour, clip_on=False)
+                axes.plot(depths, [stage.recall(n) for n in depths], line, color=key.colour, clip_on=False)
     lowest = min(stage.recall(1) for each in outcomes for stage in (each.retrieved, each.final))
     axes.set(xlim=(1, depths[-1]), xticks=[n for n in depths if n == 1 or n % 5 == 0])
     axes.set_ylim(max(0, np.floor(lowest * 10 - 0.1) / 10), 1)
-    second_stage = [Key("after re-ranking", _INK, dashed=True)] if outcomes[0].reranked else []
+    second_stage = [Key("after re-ranking", INK, dashed=True)] if outcomes[0].reranked else []
     return Chart(axes, [*dict.fromkeys(keys), *second_stage])
 
 
+@in_own_style
 def precision_recall_chart(outcomes: Sequence[Outcome]) -> Chart:
-    axes, keys = _axes("Recall (%)", "Precision (%)"), _keys(outcomes)
+    axes, keys = new_axes("Recall (%)", "Precision (%)"), _keys(outcomes)
     for outcome, key in zip(outcomes, keys, strict=True):
         recall, precision = outcome.curve.recall.numpy(), outcome.curve.precision.numpy()
         # Even steps along the line, since most thresholds can lie in one corner of it.
@@ -103,58 +102,12 @@ def precision_recall_chart(outcomes: Sequence[Outcome]) -> Chart:
     return Chart(axes, list(dict.fromkeys(keys)))
 
 
+@in_own_style
 def yaw_chart(sweep: Sweep) -> Chart:
-    axes = _axes("Turn of the query (°)", "Recall@1 (%)")
-    axes.plot(ANGLES, sweep.recalls, "o-", color=_BLUE, markersize=4, clip_on=False)
+    axes = new_axes("Turn of the query (°)", "Recall@1 (%)")
+    axes.plot(ANGLES, sweep.recalls, "o-", color=BLUE, markersize=4, clip_on=False)
     axes.set(xlim=(0, ANGLES[-1]), ylim=(0, 1), xticks=ANGLES)
     return Chart(axes, [])
-
-
-def route_chart(outcome: Outcome, failures: Sequence[Failure] = ()) -> Chart:
-    """The queries by their first answer, from above. Those among `failures` carry their number in it."""
-    protocol, final = outcome.protocol, outcome.final
-    ground = protocol.database.ground_axes
-    everywhere = np.concatenate([protocol.database.positions, protocol.queries.positions])[:, ground]
-    origin = everywhere.min(axis=0).round(-3) * (np.abs(everywhere).max() > 1e4)  # UTM coordinates are too long
-    x, y = ("xyz"[axis] + (f" {-start:+.0f}" if start else "") for axis, start in zip(ground, origin, strict=True))
-    axes, keys = _axes(f"{x} (m)", f"{y} (m)", height=3.9, percent=False), []
-    cell = max(np.ptp(everywhere, axis=0).max(), 1) / _ROUTE_CELLS
-
-    def mark(positions: np.ndarray, key: Key, size: float) -> None:
-        shown = positions[np.unique(np.rint(positions / cell) @ (1, 1j), return_index=True)[1]] - origin
-        style = {"color": key.colour, "markersize": size, "markeredgewidth": 1.1 * (key.marker == "x")}
-        axes.plot(*shown.T, key.marker, **style, rasterized=len(shown) > _MOST_VECTOR_MARKS)
-        keys.append(key)
-
-    mark(everywhere, Key("other frames", _GREY, "o"), 2.2)
-    right, at_once, answered = final.ranks == 1, outcome.retrieved.ranks == 1, final.best != NOTHING
-    for chosen, label, colour, marker, size in (
-        (right & at_once, "right", _BLUE, "o", 3.6),
-        (right & ~at_once, "right after re-ranking", _SKY, "^", 5),
-        (~right & answered, "wrong", _VERMILION, "x", 4),
-        (~answered, "no answer", _BLACK, "s", 3.6),
-    ):
-        if chosen.any():
-            positions = protocol.queries.positions[outcome.queries[chosen]][:, ground]
-            mark(positions, Key(f"{label} ({chosen.sum():,})", colour, marker), size)
-    for number, failure in enumerate(failures, 1):
-        if failure.outcome is outcome:
-            axes.annotate(
-                str(number),
-                failure.query.positions[0, ground] - origin,
-                (11, 11),
-                textcoords="offset points",
-                ha="center",
-                va="center",
-                fontsize=8,
-                color="white",
-                bbox={"boxstyle": "circle,pad=0.25", "color": _INK},
-                arrowprops={"arrowstyle": "-", "color": _INK, "linewidth": 0.7, "shrinkA": 0, "shrinkB": 0},
-            )
-    axes.margins(0.08)
-    axes.set_aspect("equal", adjustable="datalim")
-    axes.yaxis.set_inverted(page_axes(protocol.database)[0, ground[1]] < 0)  # never a mirror image
-    return Chart(axes, [*keys[1:], keys[0]])
 
 
 def _keys(outcomes: Sequence[Outcome]) -> list[Key]:
@@ -166,12 +119,12 @@ def _keys(outcomes: Sequence[Outcome]) -> list[Key]:
     return [Key(label, colours[label]) for label in labels]
 
 
-def _axes(x_label: str, y_label: str, height: float = 3.1, percent: bool = True) -> Axes:
+def new_axes(x_label: str, y_label: str, height: float = 3.1, percent: bool = True) -> Axes:
     figure = Figure((4.6, height))  # fixed margins, as a layout engine would double the time
     axes = figure.add_axes((0.135, 0.48 / height, 0.835, 1 - 0.6 / height))
-    axes.set_xlabel(x_label, color=_INK)
-    axes.set_ylabel(y_label, color=_INK)
-    axes.tick_params(length=0, pad=5, labelsize=9, labelcolor=_INK)
+    axes.set_xlabel(x_label, color=INK)
+    axes.set_ylabel(y_label, color=INK)
+    axes.tick_params(length=0, pad=5, labelsize=9, labelcolor=INK)
     axes.locator_params(nbins=5, steps=[1, 2, 5, 10])
     axes.grid(color=_GRID)
     axes.spines[:].set_color(_GRID)

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from placerec.datasets.drive import Drive
-from placerec.reporting.outcome import DEPTH, Outcome, Stage, degrees_between, orientations
+from placerec.reporting.outcome import DEPTH, Outcome, degrees_between, orientations
 from placerec.retrieval.index import NOTHING
+from placerec.retrieval.protocol import Protocol
 
+_NEAR_MISS_RADII = 2
 _APART_RADII, _MOST_APART = 5, 50.0  # failures count as one place within this many match radii, or metres
 
 
@@ -30,35 +32,43 @@ class Failure:
     true: Match
     rank: int | None  # of `true`; None beyond the outcome's depth
     mended: bool  # the descriptors' failure, which re-ranking puts right
+    near_miss: bool  # the retrieved frame lies within twice the match radius
 
 
 def worst_failures(outcomes: Sequence[Outcome], count: int) -> list[Failure]:
-    """Wrong first answers at distinct places: the true match ranked lowest, and among equals the most confident.
+    """Wrong first answers at distinct places. The sets take turns, so that one bad set does not hide the others.
 
-    Those that re-ranking mends come last. A query without a descriptor has no answer to show.
+    Near misses come late, and what re-ranking mends comes last. A query without an answer has nothing to show.
     """
-    rows = []
-    for number, outcome in enumerate(outcomes):
-        final, first = outcome.final, outcome.retrieved
-        mended = final.ranks == 1
-        ranks = np.where(mended, first.ranks, final.ranks)
-        distances = np.where(mended, first.best_distances, final.best_distances)
-        columns = np.full(len(ranks), number), np.arange(len(ranks)), mended, -ranks, distances
-        rows.append(np.column_stack(columns)[(ranks > 1) & (final.best != NOTHING) & outcome.knows_match])
-    table = np.concatenate(rows)
-    left = table[np.lexsort(table[:, :1:-1].T), :3].astype(int)
-
+    queues = {outcome: _worst_first(outcome) for outcome in outcomes}
     failures: list[Failure] = []
-    while len(left) and len(failures) < count:
-        number, row, mended = left[0]
-        outcome = outcomes[number]
-        failures.append(_failure(outcome, outcome.retrieved if mended else outcome.final, row, bool(mended)))
-        near = np.zeros(len(left), bool)
-        for number, outcome in enumerate(outcomes):
-            own = left[:, 0] == number
-            near[own] = _at_place_of(failures[-1], outcome, left[own, 1])
-        left = left[~near]
+
+    def priority(outcome: Outcome) -> tuple[float, ...]:
+        _, mended, near_miss, *severity = queues[outcome][0]
+        return mended, near_miss, sum(failure.outcome is outcome for failure in failures), *severity
+
+    while len(failures) < count and (waiting := [outcome for outcome in outcomes if len(queues[outcome])]):
+        chosen = min(waiting, key=priority)
+        row, mended, near_miss = queues[chosen][0, :3]
+        failures.append(_failure(chosen, int(row), bool(mended), bool(near_miss)))
+        for outcome, queue in queues.items():
+            queues[outcome] = queue[~_at_place_of(failures[-1], outcome, queue[:, 0].astype(int))]
     return failures
+
+
+def _worst_first(outcome: Outcome) -> np.ndarray:
+    """A table of the failures: their row, then the keys by which they are sorted.
+
+    Those are: mended, near miss, the true match's negated rank, and the wrong answer's descriptor distance.
+    """
+    protocol, first, final = outcome.protocol, outcome.retrieved, outcome.final
+    mended = final.ranks == 1
+    ranks, best = np.where(mended, first.ranks, final.ranks), np.where(mended, first.best, final.best)
+    distances = np.where(mended, first.best_distances, final.best_distances)
+    near_miss = _metres(protocol, outcome.queries, best) <= _NEAR_MISS_RADII * protocol.rule.radius
+    table = np.column_stack([np.arange(len(ranks)), mended, near_miss, -ranks, distances])
+    table = table[(ranks > 1) & (best != NOTHING) & outcome.knows_match]
+    return table[np.lexsort(table[:, :0:-1].T)]
 
 
 def _at_place_of(failure: Failure, outcome: Outcome, rows: np.ndarray) -> np.ndarray:
@@ -69,21 +79,24 @@ def _at_place_of(failure: Failure, outcome: Outcome, rows: np.ndarray) -> np.nda
     return (metres < apart) & (queries.world == failure.query.world)
 
 
-def _failure(outcome: Outcome, stage: Stage, row: int, mended: bool) -> Failure:
-    protocol, index = outcome.protocol, outcome.queries[row]
-    query, database, rule = protocol.queries.select(np.array([index])), protocol.database, protocol.rule
+def _metres(protocol: Protocol, queries: np.ndarray | int, frames: np.ndarray | int) -> np.ndarray:
+    """From queries to database frames, by index, as the protocol's rule measures."""
+    own, others = (protocol.rule.coordinates(side, protocol.database) for side in (protocol.queries, protocol.database))
+    return np.linalg.norm(own[queries] - others[frames], axis=-1)
 
-    def metres_to(frames: Drive) -> np.ndarray:
-        return np.linalg.norm(rule.coordinates(frames, database) - rule.coordinates(query, database), axis=1)
+
+def _failure(outcome: Outcome, row: int, mended: bool, near_miss: bool) -> Failure:
+    protocol, index, stage = outcome.protocol, outcome.queries[row], outcome.retrieved if mended else outcome.final
+    query = protocol.queries.select(np.array([index]))
 
     def match(frame_index: int, distance: float | None) -> Match:
-        frame = database.select(np.array([frame_index]))
-        return Match(frame, metres_to(frame)[0], degrees_between(orientations(query), orientations(frame))[0], distance)
+        frame = protocol.database.select(np.array([frame_index]))
+        degrees = degrees_between(orientations(query), orientations(frame))[0]
+        return Match(frame, float(_metres(protocol, index, frame_index)), degrees, distance)
 
-    retrieved = match(stage.best[row], stage.best_distances[row])
     if stage.ranks[row] <= DEPTH:
-        true = match(stage.right[row], stage.right_distances[row])
-        return Failure(outcome, query, retrieved, true, int(stage.ranks[row]), mended)
-    matches = np.sort(protocol.truth[[index]].indices)
-    nearest = matches[metres_to(database.select(matches)).argmin()]
-    return Failure(outcome, query, retrieved, match(nearest, None), None, mended)
+        true, rank = match(stage.right[row], stage.right_distances[row]), int(stage.ranks[row])
+    else:
+        matches = protocol.truth[[index]].indices
+        true, rank = match(matches[_metres(protocol, index, matches).argmin()], None), None
+    return Failure(outcome, query, match(stage.best[row], stage.best_distances[row]), true, rank, mended, near_miss)

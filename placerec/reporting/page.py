@@ -13,9 +13,10 @@ from PIL import Image
 
 from placerec.published import published_for, why_no_figures
 from placerec.reporting import charts
-from placerec.reporting.failures import worst_failures
+from placerec.reporting.failures import Failure, worst_failures
 from placerec.reporting.outcome import Outcome, by_heading, by_weather
 from placerec.reporting.pictures import pictures_of
+from placerec.reporting.route import route_chart
 from placerec.reporting.yaw import ANGLES, Sweep
 
 _MOST_FAILURES, _MOST_ROUTES = 8, 8
@@ -53,7 +54,6 @@ class Report:
         """UTF-8. A byte of a file name that is no character shows as an escape."""
         outcomes, results = self.outcomes, self.results
         failures = worst_failures(outcomes, _MOST_FAILURES)
-        routed = sorted(outcomes, key=lambda outcome: outcome.final.recall(1))[:_MOST_ROUTES]
         published = defaultdict(list)
         for figure in published_for(self.config, results):
             published[figure.paper, figure.table, figure.row, figure.note].append(figure)
@@ -72,7 +72,7 @@ class Report:
                 why_unpublished=why_no_figures(self.config, results),
                 recall_chart=charts.recall_chart(outcomes),
                 precision_recall_chart=charts.precision_recall_chart(outcomes),
-                routes=[(outcome, charts.route_chart(outcome, failures)) for outcome in outcomes if outcome in routed],
+                routes=_routes(outcomes, failures),
                 failures=[(failure, pictures_of(failure, self.cameras)) for failure in failures],
                 weathers=by_weather(outcomes),
                 headings=by_heading(outcomes),
@@ -81,6 +81,18 @@ class Report:
             )
         )
         return page.encode(errors="backslashreplace")
+
+
+def _routes(outcomes: Sequence[Outcome], failures: Sequence[Failure]) -> list[tuple[str, charts.Chart]]:
+    """Titles and charts. Of many sets, those with a failure on the page come first, then the lowest recalls."""
+    if len(outcomes) == 1:
+        whole, close_up = route_chart(outcomes[0]), route_chart(outcomes[0], failures, close_up=True)
+        return [("The whole route", whole), ("The queries and their wrong answers", close_up)]
+    numbered = {failure.outcome for failure in failures}
+    shown = sorted(outcomes, key=lambda outcome: (outcome not in numbered, outcome.final.recall(1)))[:_MOST_ROUTES]
+    return [
+        (f"Set {outcome.protocol.name}", route_chart(outcome, failures)) for outcome in outcomes if outcome in shown
+    ]
 
 
 def _environment() -> Environment:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib import colormaps
 from PIL import Image
+from scipy.ndimage import maximum_filter
 
 from placerec.datasets.drive import Drive, Frame
 from placerec.errors import DataError
@@ -16,8 +17,8 @@ from placerec.reporting.failures import Failure
 from placerec.reporting.yaw import turned
 
 SIZE = 240  # pixels along a view from above
-_PHOTO_SIZE = 480
-_PALETTE = colormaps["viridis"](np.linspace(0.25, 1, 256), bytes=True)[:, :3]
+_PHOTO_SIZE, _SPARSE_POINTS = 480, 40_000
+_PALETTE = colormaps["viridis"](np.linspace(0.3, 1, 256), bytes=True)[:, :3]
 _PALETTE[0] = 16, 22, 34  # an empty cell
 
 
@@ -74,6 +75,8 @@ def _from_above(frame: Frame, projection: BevProjection) -> Image.Image:
     if frame.bev is None:
         height, _, density = np.moveaxis(projection(frame.points), 2, 0)
         shades = np.where(density > 0, np.maximum(height, 1), 0)
+        if len(frame.points) < _SPARSE_POINTS:  # single pixels would fade when the page scales them
+            shades = maximum_filter(shades, 2)
     else:
         shades = frame.bev.max(axis=2)
     image = Image.fromarray(shades.astype(np.uint8)).resize((SIZE, SIZE), Image.Resampling.NEAREST)
