@@ -40,7 +40,7 @@ def assert_describes(found, expected, tolerance):
 
 @pytest.mark.parametrize("build", [overlap_transformer, clav])
 def test_one_scan_and_batches_agree_with_the_cpu(build, scans, device):
-    model, tolerance = build(full=device == "cuda"), 0.05 if device == "cuda" else 1e-3
+    model, tolerance = build(full=device == "cuda"), 0.02 if device == "cuda" else 1e-3
     # Each kind of input, and lengths that need other graphs or leave stale points in a buffer.
     scans += [scans[0][::2], scans[1][:, :3].astype(float) * 0.8, np.vstack([scans[2][:5000], [[np.nan] * 4, [0] * 4]])]
     expected = model.describe_batch(scans, exact=True)
@@ -58,7 +58,7 @@ def test_one_scan_and_batches_agree_with_the_cpu(build, scans, device):
 def test_each_denoiser(denoiser, scans, device):
     model = clav(full=False, solver="heun", **denoiser)
     expected = model.describe_batch(scans[:2], exact=True)
-    assert_describes(model.to(device).describe_batch(scans[:2]), expected, 0.05 if device == "cuda" else 1e-3)
+    assert_describes(model.to(device).describe_batch(scans[:2]), expected, 0.02 if device == "cuda" else 1e-3)
 
 
 def test_mixed_precision_is_within_the_official_descriptors_tolerance(shared, device, tmp_path, monkeypatch):

@@ -13,7 +13,13 @@ from placerec.device.overlap import overlaps
 from placerec.device.projection import bev_images, range_images
 from placerec.geometry.bev import BevProjection
 from placerec.geometry.range_image import RangeProjection
+from placerec.nn.fusion import FusionNetwork, FusionSettings
+from placerec.nn.patch_matching import match_keypoints
+from placerec.nn.vggt.model import Vggt
 from tests.gpu.scans import clav, overlap_transformer
+from tests.vggt_mpr.weights import TINY_SHAPE
+
+pytestmark = pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="needs a build of torch for CUDA")
 
 
 class Capture(TorchDispatchMode):
@@ -32,6 +38,7 @@ def fake_cuda(monkeypatch):
     """A context in which the given modules' weights, and any new tensor, can be on "cuda"."""
     monkeypatch.setattr(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: True)
+    monkeypatch.setattr(torch.backends.cudnn, "enabled", False)  # its sampler has no fake version
     monkeypatch.setattr(describer, "has_fast_bfloat16", lambda _: True)
 
     @contextmanager
@@ -79,6 +86,33 @@ def test_the_stand_in_finds_faults(fault, fake_cuda):
         values = torch.empty(4, device="cuda")
         with pytest.raises(RuntimeError, match="aten"), Capture():
             fault(values)
+
+
+@pytest.mark.filterwarnings("ignore:You are trying to `self.log")
+@pytest.mark.parametrize("name", [*MODELS, "ddpm"])
+def test_training_and_test_steps_stay_on_the_device(name, fake_cuda):
+    model = clav(False, kind="ddpm") if name == "ddpm" else MODELS[name]()
+    example, model._device = torch.from_numpy(model.preprocess.blank()), torch.device("cuda", 0)
+    with fake_cuda(model, *([model.network.encoder.module()] if model.name == "clav" else [])):
+        inputs = torch.empty(4, *example.shape, dtype=example.dtype, device="cuda")
+        mask = torch.empty(4, 4, dtype=torch.bool, device="cuda")
+        batch = {"inputs": inputs, "positive": mask, "negative": mask, "usable": mask[0], "repeats": True}
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = model.train().training_step(batch | ({"clear": inputs} if model.needs_clear_pairs else {}))
+            descriptors = model.eval().test_step(batch)
+    assert loss.is_cuda and descriptors.is_cuda and loss.dtype == descriptors.dtype == torch.float32
+
+
+def test_vggt_mprs_networks_stay_on_the_device(fake_cuda):
+    vggt, fusion = Vggt(TINY_SHAPE), FusionNetwork(FusionSettings(width=8, clusters=2), 32, (5, 5), pooling=2)
+    with fake_cuda(vggt, fusion):
+        images, keypoints = torch.empty(2, 3, 140, 140, device="cuda"), torch.empty(8, 2, device="cuda")
+        with torch.autocast("cuda", torch.bfloat16):
+            layers = [layer.float() for layer in vggt.aggregate(vggt.encode(images).float().split(1))]
+            fused = fusion({"camera": layers[-1][:, :, :5, :5].repeat(2, 1, 1, 1, 1), "lidar": images[:, :2]})
+        depth, tracks = vggt.depth(layers)[0], vggt.track(layers, keypoints[None])
+        matched = match_keypoints(images[:, 0], layers[0][0], keypoints)[1]
+    assert all(each.is_cuda and each.dtype == torch.float32 for each in (fused, depth, tracks.confidence, matched))
 
 
 def test_the_kernels_compile_without_a_graph_break():
