@@ -26,6 +26,24 @@ signal.raise_signal(signal.SIGTERM)
     assert subprocess.run([sys.executable, "-c", code], check=True, capture_output=True).stdout.strip() == b"handled"
 
 
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="only x86 uses OpenVINO")
+def test_openvino_is_told_not_to_report_usage_before_it_is_imported(monkeypatch):
+    code = """
+import os, sys, torch
+from placerec.nn.runtime import fast_runner
+
+def watch(event, arguments):
+    if event == "import" and arguments[0] == "openvino":
+        print(os.environ.get("OPENVINO_TELEMETRY_OPTOUT"), flush=True)
+        os._exit(0)
+
+sys.addaudithook(watch)
+fast_runner(torch.nn.Linear(8, 8), torch.ones(1, 8).numpy())
+"""
+    monkeypatch.delenv("OPENVINO_TELEMETRY_OPTOUT", raising=False)
+    assert subprocess.run([sys.executable, "-c", code], check=True, capture_output=True).stdout.strip() == b"1"
+
+
 @pytest.fixture(scope="module")
 def network():
     torch.manual_seed(0)
