@@ -63,5 +63,5 @@ def _class_of(key: str, origin: str) -> type["Method"]:
     )
 
 
-def _descendants(parent: type["Method"]) -> list[type["Method"]]:
+def _descendants(parent: type) -> list[type]:
     return [each for child in parent.__subclasses__() for each in (child, *_descendants(child))]

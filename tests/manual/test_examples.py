@@ -92,6 +92,7 @@ def test_the_example_method_learns_loads_and_maps(examples, run, tmp_path, monke
     scans = sorted(tmp_path.glob("data/demo/sequences/00/velodyne/*"))
     here, beside, away = (model.describe(placerec.read_scan(scans[frame])) for frame in (10, 11, 60))
     assert np.linalg.norm(here - beside) < np.linalg.norm(here - away)
+    assert np.linalg.norm(here - model.describe(placerec.read_scan(scans[10]), exact=True)) < 0.1
 
     run("map", "data/demo", "--drive", "00", "--frames", "0:20", "--out", "town.map", "--model", checkpoint)
     assert json.loads(run("locate", "town.map", scans[10], "--json"))["place"] == scans[10].stem
