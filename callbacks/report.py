@@ -75,7 +75,7 @@ def _sweep(
             _describe_turned(trainer, method, queries, query, views)
         described.append((number, query, views))
 
-    by_set = defaultdict(dict[int, np.ndarray])
+    by_set: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
     for number, query, views in sorted(from_all_ranks(trainer, described), key=lambda item: item[:2]):
         by_set[number][query] = views
     right = []

@@ -64,7 +64,7 @@ def route_chart(outcome: Outcome, failures: Sequence[Failure] = (), close_up: bo
 
 def _frame(axes: Axes, positions: np.ndarray, least: float) -> float:
     """Show N×2 positions with a margin, at one scale on both axes. Returns the metres across."""
-    box, centre = axes.bbox.size / axes.bbox.width, (positions.min(axis=0) + positions.max(axis=0)) / 2
+    box, centre = np.divide(axes.bbox.size, axes.bbox.width), (positions.min(axis=0) + positions.max(axis=0)) / 2
     width = 1.2 * max(least, *np.ptp(positions, axis=0) / box)
     xlim, ylim = np.transpose([centre - width * box / 2, centre + width * box / 2])
     axes.set(xlim=xlim, ylim=ylim)
