@@ -14,7 +14,6 @@ CONFIG_FILE = "config.yaml"
 METRICS_FILE = "metrics.json"
 DESCRIPTORS_FILE = "descriptors.npz"
 REPORT_FILE = "report.html"
-REPORT_FILE = "report.html"
 RESULT_FILES = METRICS_FILE, DESCRIPTORS_FILE, REPORT_FILE
 CHECKPOINTS = "checkpoints"
 FULL_DISK_ADVICE = "Free some space and run the command again: `fit --resume` goes on from the last checkpoint."
