@@ -40,6 +40,7 @@ _NEEDLESS_WARNINGS = (
     ".*is smaller than the logging interval",
     ".*Using `DistributedSampler` with the dataloaders",
     ".*LeafSpec",
+    r"(?s)Grad strides do not match.*, 1, 1\], strides",  # a 1×1 kernel lies the same in any layout
     ".*The `srun` command is available",
 )
 

@@ -6,6 +6,7 @@ process group exists, and from a second thread while the first waits for a rank 
 
 import json
 import logging
+import math
 import os
 import signal
 import sys
@@ -26,8 +27,8 @@ if TYPE_CHECKING:
 
 # Set for the ranks that Lightning starts from rank 0: that process's id.
 _PARENT_VARIABLE = "PLACEREC_RANK_0"
-# Seconds: between looks at the store, for the ranks to start, and for them to leave.
-_POLL, _TO_JOIN, _TO_LEAVE = 0.1, 600, 15
+# Seconds: between looks at the store, for the ranks to start, and for them to leave after a success or a failure.
+_POLL, _TO_JOIN, _TO_FINISH, _TO_LEAVE = 0.1, 600, 60, 5
 _LOST = "Lost contact with another rank. It may have been killed, as for lack of memory: see its node's log."
 
 
@@ -61,7 +62,7 @@ class Ranks:
             self._connect(cluster.main_address, cluster.main_port, serves=self.is_first and not agent_serves)
             self._watcher.start()
             self._add("joined")
-            if not _wait_until(lambda: self._add("joined", 0) == self._count, _TO_JOIN):
+            if not self._await(lambda: self._add("joined", 0) == self._count, _TO_JOIN):
                 self._fail(ConfigError(f"Not all {self._count} ranks have started. Start them with srun or torchrun."))
         return self
 
@@ -77,7 +78,7 @@ class Ranks:
 
     def receive(self) -> dict[str, Any]:
         assert self._store is not None
-        _wait_until(lambda: self._has("choices"))
+        self._await(lambda: self._has("choices"))
         return json.loads(self._store.get("choices"))
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
@@ -89,9 +90,9 @@ class Ranks:
             self._fail(error)
         if self.is_first:
             self._add("succeeded")
-            self._wait_for_the_others()
+            self._wait_for_the_others(_TO_FINISH)
         else:
-            _wait_until(lambda: self._has("succeeded"))
+            self._await(lambda: self._has("succeeded"))
         self._over.set()
         self._watcher.join()
         if not self.is_first:
@@ -123,20 +124,26 @@ class Ranks:
     def _has(self, key: str) -> bool:
         return self._store is not None and self._store.check([key])
 
+    def _await(self, condition: Callable[[], bool], seconds: float = math.inf) -> bool:
+        try:
+            return _wait_until(condition, seconds)
+        except RuntimeError as error:  # the store has gone with rank 0
+            self._fail(error)
+
     def _watch(self) -> None:
-        while not self._over.wait(_POLL):
-            if self._parent and os.getppid() != self._parent:
-                os._exit(1)
-            try:
-                if self._has("reported"):
-                    self._fail(None)
-            except RuntimeError as error:  # the store has gone with rank 0
-                self._fail(error)
+        self._await(lambda: self._over.is_set() or self._is_orphan() or self._has("reported"))
+        if not self._over.is_set():
+            self._fail(None)
+
+    def _is_orphan(self) -> bool:
+        return self._parent not in (0, os.getppid())
 
     def _fail(self, error: BaseException | None) -> NoReturn:
         """Only the first rank to fail says why: the others' errors are the same, or follow from it."""
         self._ending.acquire()  # never released, so the other thread stops here
         try:
+            if self._is_orphan():
+                os._exit(1)
             try:
                 if error is not None and self._add("failures") == 1:
                     _report(error, self._rank)
@@ -148,25 +155,25 @@ class Ranks:
                 if not self._parent:
                     print(f"error: {_LOST}", file=sys.stderr, flush=True)
             if self._parent:  # rank 0 ends it; if it left first, Lightning would kill rank 0 as that tidies up
-                _wait_until(lambda: os.getppid() != self._parent, _TO_LEAVE)
+                _wait_until(self._is_orphan, _TO_LEAVE)
             for child in self._children():
                 child.send_signal(signal.SIGKILL)
             self.on_abort()
             if self.is_first and self.launch:
-                self._wait_for_the_others()
+                self._wait_for_the_others(_TO_LEAVE)
         finally:
             os._exit(1)
 
-    def _wait_for_the_others(self) -> None:
+    def _wait_for_the_others(self, seconds: float) -> None:
         """The store ends with rank 0."""
         with suppress(RuntimeError):
-            _wait_until(lambda: self._add("left", 0) == self._count - 1, _TO_LEAVE)
+            _wait_until(lambda: self._add("left", 0) == self._count - 1, seconds)
 
     def _children(self) -> list[Any]:
         return getattr(self._trainer and self._trainer.strategy.launcher, "procs", [])
 
 
-def _wait_until(condition: Callable[[], bool], seconds: float = float("inf")) -> bool:
+def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
     deadline = time.monotonic() + seconds
     while not (met := condition()) and time.monotonic() < deadline:
         time.sleep(_POLL)

@@ -1,0 +1,35 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from placerec.methods.training_free_module import TrainingFree
+from tests.commands.jobs import Job
+
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
+
+ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+
+
+class Renamed(TrainingFree):
+    pass
+
+
+def test_a_method_without_weights_is_known_by_that_and_not_by_its_name(small_towns, run, refusal):
+    Path("own.yaml").write_text(
+        "model: {class_path: tests.commands.test_configs.Renamed}\ndata: datamodules.demo.DemoDataModule"
+    )
+    model = "--config", "own.yaml", "--data.root", small_towns
+    assert "nothing to train" in refusal("fit", *model)
+    loops = "--data.first_query", 0, "--data.exclude_frames", 5, "--data.truth.radius", 12
+    assert json.loads(run("validate", *model, *loops))["queries"]
+
+
+@pytest.mark.slow
+def test_a_config_is_utf_8_in_any_locale():
+    Path("own.yaml").write_text("# ±5° für Straßen\nmonitor: val/auc\n", encoding="utf-8")
+    configs = "--config", "overlap_transformer_demo", "--config", "own.yaml"
+    assert "monitor: val/auc" in Job("fit", *configs, "--print_config", env=ASCII, program=()).output()
+
+    Path("own.yaml").write_text("data: {init_args: {root: straße}}\n", encoding="utf-8")
+    assert "PYTHONUTF8=1" in Job("fit", *configs, env=ASCII, program=()).message()

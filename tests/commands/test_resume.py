@@ -1,0 +1,259 @@
+import json
+import os
+import random
+import shutil
+import signal
+import time
+from contextlib import chdir
+from functools import cache
+from pathlib import Path
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+
+from tests.commands.faults import fault
+from tests.commands.jobs import STEP, Job, assert_same_training, eventually, tiny_fit
+
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
+slow = pytest.mark.slow
+
+WRITE = "pathlib.Path.write_bytes"
+MOMENTS = {
+    "in the cache": fault("kill", "numpy.save", 5),
+    "before any checkpoint": fault("kill", "placerec.methods.base.Method.on_train_epoch_start"),
+    "in the first best": fault("kill_halfway", WRITE, 1, "best.ckpt"),
+    "between best and last": fault("kill", "pathlib.Path.replace", 1, "best.ckpt"),
+    "in mid-epoch": fault("kill", "lightning.LightningModule.on_train_batch_end", 3),
+    "in validation": fault("kill", "callbacks.retrieval.RetrievalEvaluation.gather", 2),
+    "in the last": fault("kill_halfway", WRITE, 2, "last.ckpt"),
+    "after the final last": fault("kill", "pathlib.Path.replace", 3, "last.ckpt"),
+}
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(small_towns, tmp_path_factory):
+    @cache
+    def uninterrupted(method, *more):
+        with chdir(tmp_path_factory.mktemp(method)):
+            return Path(Job(*tiny_fit(method, small_towns, *more)).output()).absolute()
+
+    return uninterrupted
+
+
+@pytest.fixture
+def fit(small_towns):
+    return tiny_fit("overlap_transformer", small_towns)
+
+
+@pytest.fixture(scope="module")
+def killed_run(small_towns, tmp_path_factory):
+    with chdir(tmp_path_factory.mktemp("killed")):
+        Job(*tiny_fit("overlap_transformer", small_towns), env=MOMENTS["in mid-epoch"]).wait()
+        return next(Path.cwd().glob("runs/*"))
+
+
+@pytest.fixture
+def killed(killed_run):
+    """A run in the working directory that was killed in its second epoch."""
+    return Path(shutil.copytree(killed_run, Path("runs", killed_run.name)))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def kill_then_finish(arguments, moments):
+    """Each attempt is the very same command, as a requeued job's is, and the first meets an empty cache."""
+    own_cache = {"PLACEREC_CACHE": str(Path("cache").absolute())}
+    for moment in moments:
+        job = Job(*arguments, "--resume", env=own_cache | MOMENTS[moment]).wait()
+        assert job.status == -signal.SIGKILL, (moment, job.err)
+        for checkpoint in Path().glob("runs/*/checkpoints/[bl]*"):
+            torch.load(checkpoint, weights_only=True)
+    folder = Path(Job(*arguments, "--resume", env=own_cache).output())
+    assert list(Path("runs").iterdir()) == [folder]
+    assert [path.name for path in Path().rglob(".*")] == [".lock"]
+    return folder
+
+
+def test_a_run_killed_again_and_again_ends_as_one_that_never_was(fit, uninterrupted):
+    moments = "in the cache", "in the first best", "between best and last", "in the last"
+    folder = kill_then_finish(fit, moments)
+    assert_same_training(folder, uninterrupted("overlap_transformer"))
+    assert any("running_var" in key for key in torch.load(folder / "checkpoints/last.ckpt")["state_dict"])
+
+    def logged(run):
+        events = EventAccumulator(str(run)).Reload()
+        return [(event.step, event.tensor_proto) for event in events.Tensors("val/auc")]
+
+    assert logged(folder) == logged(uninterrupted("overlap_transformer")) and len(logged(folder)) == 3
+
+
+@pytest.mark.parametrize("method", ["clav", "vggt_mpr"])
+def test_the_other_methods_resume_exactly(method, small_towns, uninterrupted):
+    assert_same_training(kill_then_finish(tiny_fit(method, small_towns), ["in mid-epoch"]), uninterrupted(method))
+
+
+@slow
+@pytest.mark.parametrize("moment", MOMENTS)
+def test_each_moment(moment, fit, uninterrupted):
+    assert_same_training(kill_then_finish(fit, [moment]), uninterrupted("overlap_transformer"))
+
+
+@slow
+@pytest.mark.parametrize(
+    "more",
+    [
+        "--trainer.max_steps=5",
+        "--trainer.check_val_every_n_epoch=2",
+        "--trainer.val_check_interval=0.5",
+        "--trainer.accumulate_grad_batches=2",
+        "--data.num_workers=2",
+        "--model.optimization.schedule=step --trainer.max_epochs=7",
+    ],
+)
+def test_other_schedules_and_loaders_with_a_method_that_draws_noise(more, small_towns, uninterrupted):
+    folder = kill_then_finish(tiny_fit("clav", small_towns, *more.split()), ["in mid-epoch"])
+    assert_same_training(folder, uninterrupted("clav", *more.split()))
+
+
+@slow
+def test_kills_from_outside_at_random_times(fit, uninterrupted):
+    longer, rng = ("--trainer.max_epochs", "30"), random.Random(0)
+    for _ in range(5):
+        logs = len(list(Path().glob("runs/*/events.*")))
+        job = Job(*fit, *longer, "--resume")
+        eventually(lambda: len(list(Path().glob("runs/*/events.*"))) > logs or not job.process.is_alive())  # noqa: B023
+        time.sleep(rng.uniform(0, 2))
+        job.kill()
+        job.wait()
+    assert_same_training(Job(*fit, *longer, "--resume").output(), uninterrupted("overlap_transformer", *longer))
+
+
+@slow
+def test_a_kill_while_the_demo_data_is_made():
+    fit = tiny_fit("overlap_transformer", "data/demo", "--trainer.max_epochs", 1, "--data.spacing", 10)
+    assert Job(*fit, env=fault("kill", "placerec.simulation.demo.write_sequence")).wait().status == -signal.SIGKILL
+    assert [path.name[0] for path in Path("data").iterdir()] == ["."]
+    folder = Path(Job("fit", "--resume").output())
+    assert list(Path("runs").iterdir()) == [folder] and (folder / "checkpoints/best.ckpt").exists()
+    assert list(Path("data").iterdir()) == [Path("data/demo")]
+
+
+def test_the_flag_alone_takes_the_newest_unfinished_run(killed, fit, uninterrupted, run):
+    finished = uninterrupted("overlap_transformer")
+    newer = shutil.copytree(finished, "runs/29990101-000000-0000-another", copy_function=shutil.copy)
+    before = contents(newer)
+    assert Job("fit", "--resume").output() == str(killed)
+    assert_same_training(killed, finished)
+    assert contents(newer) == before
+
+    run("test")
+    before = contents("runs")
+    for again in [("fit",), (*fit, "--data.num_workers", 1, "--evaluation.report", "true")]:
+        assert run(*again, "--resume").strip() == str(killed)
+    assert contents("runs") == before and killed / "metrics.json" in before
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["--seed_everything=1", "--trainer.max_epochs=1", pytest.param("--model.image.height=24", marks=slow)],
+)
+def test_another_experiment_starts_its_own_run(change, killed, fit, run):
+    before = contents(killed)
+    assert run(*fit, change, "--resume").strip() != str(killed)
+    assert contents(killed) == before
+
+
+@slow
+def test_two_fresh_runs_with_one_seed_give_the_same_metrics_and_another_seed_does_not(fit):
+    def metrics(*more):
+        Job(*fit, *more, program=()).output()
+        return json.loads(Job("test").output())
+
+    assert metrics() == metrics() != metrics("--seed_everything", 1)
+
+
+@slow
+def test_the_last_checkpoint_resumes_too_and_a_finished_run_can_be_extended(killed, uninterrupted):
+    assert Job("fit", "--ckpt_path", killed / "checkpoints/last.ckpt").output() == str(killed)
+    assert_same_training(killed, uninterrupted("overlap_transformer"))
+    assert Job("fit", "--resume", "--trainer.max_epochs", 4).output() == str(killed)
+    assert torch.load(killed / "checkpoints/last.ckpt")["global_step"] == 8
+
+
+@slow
+def test_fine_tuning_that_is_killed_at_once_starts_from_the_same_weights(fit, uninterrupted):
+    start = "--ckpt_path", str(uninterrupted("overlap_transformer") / "checkpoints/best.ckpt")
+    Job(*fit, *start, env=MOMENTS["before any checkpoint"]).wait()
+    assert_same_training(folder := Job("fit", "--resume").output(), uninterrupted("overlap_transformer", *start))
+    assert Job(*fit, *start, "--resume").output() == folder
+
+
+def test_one_run_is_trained_by_one_process(killed, fit, refusal, uninterrupted):
+    first = Job(*fit, "--resume", env=fault("pause", STEP))
+    try:
+        assert eventually(Path("paused").exists)
+        assert "another process is training this run" in refusal("fit", "--resume")
+    finally:
+        Path("paused").unlink(missing_ok=True)
+    assert_same_training(first.output(), uninterrupted("overlap_transformer"))
+
+
+def test_sigterm_is_no_success(killed):
+    assert Job("fit", "--resume", env=fault("terminate", STEP)).wait().status == -signal.SIGTERM
+
+
+@pytest.mark.parametrize(
+    ("action", "file"), [("fill_disk", ".ckpt: not written"), ("fill_disk_for_events", "events.out.tfevents")]
+)
+def test_a_full_disk_gives_one_message_and_keeps_the_checkpoints(action, file, killed, uninterrupted):
+    before = contents(killed / "checkpoints")
+    at = "callbacks.retrieval.RetrievalEvaluation.on_validation_epoch_end"
+    message = Job("fit", "--resume", env=fault(action, at)).message()
+    assert file in message and "File too large" in message and "fit --resume" in message
+    assert contents(killed / "checkpoints") == before
+    if action == "fill_disk":
+        assert_same_training(Job("fit", "--resume").output(), uninterrupted("overlap_transformer"))
+
+
+@pytest.mark.parametrize(
+    ("method", "step"),
+    [
+        ("overlap_transformer", STEP),
+        pytest.param("clav", "placerec.methods.clav.Clav.training_step", marks=slow),
+        pytest.param("vggt_mpr", "placerec.methods.vggt_mpr.VggtMpr.training_step", marks=slow),
+    ],
+)
+def test_an_infinite_loss_stops_the_run_at_that_step(method, step, small_towns):
+    message = Job(*tiny_fit(method, small_towns), env=fault("make_infinite", step, 3)).message()
+    assert "diverged by step 3: the loss" in message
+    assert [torch.load(path)["global_step"] for path in Path().glob("runs/*/checkpoints/*")] == [2, 2]
+
+
+class Foreign:
+    def __reduce__(self):
+        return os.mkdir, ("foreign-code-ran",)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda path, state: os.truncate(path, 5000), "truncated"),
+        (lambda path, state: torch.save(state | {"loops": Foreign()}, path), "foreign code"),
+        (lambda path, state: torch.save(state | {"placerec": {"format_version": 2}}, path), "Upgrade placerec"),
+    ],
+)
+def test_a_bad_last_checkpoint_is_refused_and_the_run_is_left_alone(spoil, cause, killed, refusal):
+    spoil(last := killed / "checkpoints/last.ckpt", torch.load(last))
+    before = contents(".")
+    message = refusal("fit", "--resume")
+    assert str(last) in message and cause in message
+    assert contents(".") == before and not Path("foreign-code-ran").exists()
+
+
+def test_slips(refusal, killed):
+    assert "is for `fit` alone" in refusal("test", "--resume")
+    assert "no run to resume" in refusal("fit", "--resume", "--trainer.default_root_dir", "elsewhere")
+    assert "other model or data settings" in refusal("fit", "--resume", "--model.margin", 0.1)
