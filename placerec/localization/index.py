@@ -80,8 +80,9 @@ class CompressedIndex:
         choices, options = np.count_nonzero(allowed), faiss.SearchParametersIVF()
         options.nprobe = int(np.clip(LISTS * _MOST_SCANNED // choices, _LEAST_PROBES, LISTS))
         if choices < len(allowed):
-            selector = faiss.IDSelectorBitmap(np.packbits(allowed, bitorder="little"))  # `options` does not own it
-            options.sel = selector
+            bits = np.packbits(allowed, bitorder="little")
+            selector = faiss.IDSelectorBitmap(len(bits), faiss.swig_ptr(bits))
+            options.sel = selector  # FAISS keeps neither alive, so both need a name
         rows = self._searcher.search(self._keys(descriptor[None]), count, params=options)[1][0]
         return rows[rows >= 0]
 
@@ -108,10 +109,11 @@ class CompressedIndex:
 
         plain = self._encoder  # its quantizer serves the searcher too
         for block in self.codes.blocks():
-            plain.add_sa_codes(block, np.arange(plain.ntotal, plain.ntotal + len(block)))
+            rows = np.arange(plain.ntotal, plain.ntotal + len(block))  # named, or FAISS 1.9 frees it before reading it
+            plain.add_sa_codes(block, rows)
         searcher = faiss.IndexIVFPQFastScan(plain)
         searcher.orig_invlists = None
-        emptied = faiss.ArrayInvertedLists(LISTS, plain.code_size)  # `reset` would keep their memory
+        emptied: Any = faiss.ArrayInvertedLists(LISTS, plain.code_size)  # `reset` would keep their memory
         emptied.this.disown()
         plain.replace_invlists(emptied, True)
         plain.ntotal = 0
