@@ -17,6 +17,7 @@ _COMMANDS = {
     "validate": ("experiment", "Score a checkpoint on the validation sets."),
     "test": ("experiment", "Score a checkpoint on the test sets; alone, the newest run's best."),
     "predict": ("experiment", "Save the descriptor of every test frame."),
+    "reproduce": ("reproduce", "Run the papers' tables on the datasets in a folder, and print ours beside theirs."),
     "map": ("map", "Build a map from a drive, or add a drive to one."),
     "locate": ("locate", "Find scans in a map: a pose, or an unknown place."),
     "loops": ("loops", "Find a drive's loop closures, and correct its drift with them."),

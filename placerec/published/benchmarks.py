@@ -12,6 +12,7 @@ class Benchmark:
 
     dataset: str  # as in config names
     training_drives: tuple[str, ...]
+    test_drives: tuple[str, ...]  # without any of them there is nothing to score
     settings: Settings = field(default_factory=dict)
     note: str = ""  # how ours falls short of being strictly comparable
 
@@ -43,6 +44,7 @@ _KITTI_POSES = {"data.poses": ("auto", "odometry")}
 KITTI_LOOPS = Benchmark(
     "kitti",
     _sequences(*range(3, 11)),
+    _sequences(0),
     {
         "data.protocol": "loops",
         "data.test": [0],
@@ -55,18 +57,21 @@ KITTI_LOOPS = Benchmark(
 FORD_LOOPS = Benchmark(
     "ford",
     (),
+    ("1", "1-subset", "00"),
     {"data.test": (1, "1", 0, "0", "00"), **_LOOPS},
     "The paper's model was trained on KITTI alone. That its sequence is set 1, searched as KITTI is, is assumed.",
 )
-HAOMO = Benchmark("haomo", ("1-1", "1-2"))
+HAOMO = Benchmark("haomo", ("1-1", "1-2"), ("1-3", "2-2"))
 
 _CLAV = {"data.spacing": 3.0, **_within(10.0)}
 _CLAV_WEATHER = _weather(rain="heavy", fog="moderate", snow="heavy")
 _CLAV_SEQUENCES = [1, 2, 4, 8, 9, 10]
+_NCLT_QUERIES = "2012-02-05", "2012-06-15", "2013-02-23", "2013-04-05"
 _OUR_WEATHER = "The weather is placerec's simulation at severities of its own choice, not the authors' files."
 
 KITTI_WEATHER = Benchmark(
     "kitti",
+    _sequences(*_CLAV_SEQUENCES),
     _sequences(*_CLAV_SEQUENCES),
     {
         "data.protocol": "clav",
@@ -81,9 +86,10 @@ KITTI_WEATHER = Benchmark(
 NCLT_WEATHER = Benchmark(
     "nclt",
     ("2012-01-08",),
+    _NCLT_QUERIES,
     {
         "data.database": "2012-01-08",
-        "data.test": ["2012-02-05", "2012-06-15", "2013-02-23", "2013-04-05"],
+        "data.test": list(_NCLT_QUERIES),
         "data.train": ["2012-01-08"],
         "data.query_stride": 1,
         **_CLAV,
@@ -94,13 +100,15 @@ NCLT_WEATHER = Benchmark(
 
 _BOREAS_CLEAR = ["boreas-2021-04-08-12-44", "boreas-2021-05-13-16-11", "boreas-2021-06-17-17-52"]
 _BOREAS_ADVERSE = ["boreas-2020-12-01-13-26", "boreas-2021-07-20-17-33"]
+_BOREAS_QUERIES = "boreas-2021-04-29-15-55", "boreas-2021-01-26-11-22"
 
 BOREAS_WEATHER = Benchmark(
     "boreas",
     (*_BOREAS_CLEAR, *_BOREAS_ADVERSE),
+    _BOREAS_QUERIES,
     {
         "data.database": _BOREAS_CLEAR[0],
-        "data.test": ["boreas-2021-04-29-15-55", "boreas-2021-01-26-11-22"],
+        "data.test": list(_BOREAS_QUERIES),
         "data.train": _BOREAS_CLEAR,
         "data.adverse": _BOREAS_ADVERSE,
         **_CLAV,
@@ -112,6 +120,7 @@ BOREAS_WEATHER = Benchmark(
 NUSCENES = Benchmark(
     "nuscenes",
     ("boston-seaport",),
+    ("boston-seaport", "singapore-onenorth", "singapore-queenstown"),
     {
         "data.database_spacing": 1.0,
         "data.first_test_day": 105.0,
@@ -123,5 +132,5 @@ NUSCENES = Benchmark(
     "The split is LCPR's with other random members. That the paper follows it, and that its figure is after "
     "re-ranking, is assumed.",
 )
-NCLT_CAMERAS = Benchmark("nclt", ())
-KITTI_CAMERAS = Benchmark("kitti", _sequences(*range(3, 10)))
+NCLT_CAMERAS = Benchmark("nclt", (), _NCLT_QUERIES)
+KITTI_CAMERAS = Benchmark("kitti", _sequences(*range(3, 10)), _sequences(0))

@@ -1,0 +1,1 @@
+"""Running the papers' tables. Trainings and tests are processes of their own, so nothing here imports torch."""

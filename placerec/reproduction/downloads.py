@@ -1,0 +1,111 @@
+"""The datasets under a folder: where each lies, what it lacks, and whether it has changed."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+from placerec.cache import digest
+from placerec.datasets.drive import Drive
+from placerec.errors import DataError
+from placerec.files import file_stamp
+from placerec.simulation.output import is_synthetic
+
+DATASETS = ("kitti", "ford", "haomo", "nclt", "boreas", "nuscenes")
+
+_SEARCH_DEEP = ("ford", "haomo")  # readers that also find their dataset from the folder above it
+_WHOLE_DRIVE_LOSS = 0.02  # a whole recording may have scans beyond the ends of its poses
+
+
+@dataclass(eq=False)
+class Download:
+    dataset: str
+    root: Path
+    names: list[str]  # of its drives
+    foreign: Collection[Path] = ()  # folders inside it that are no part of it
+    _drives: dict[str, Drive | None] = field(default_factory=dict)
+
+    @cached_property
+    def stamp(self) -> str:
+        """Changes with any of its files."""
+        return stamp_of(self.root, self.foreign)
+
+    def drives(self, names: Sequence[str]) -> dict[str, Drive]:
+        """Those of the named drives that are there and can be read."""
+        for name in set(names) & set(self.names) - set(self._drives):
+            self._drives[name] = None
+            with suppress(DataError):  # training or testing will say what is wrong
+                self._drives[name] = _reader(self.dataset).read_drive(self.root, name)
+        return {name: drive for name in names if (drive := self._drives.get(name)) is not None}
+
+    def incomplete(self, names: Sequence[str]) -> list[str]:
+        """Those of the named drives that are absent or lack scans."""
+        whole = [name for name, drive in self.drives(names).items() if drive.skipped <= _WHOLE_DRIVE_LOSS * len(drive)]
+        return [name for name in names if name not in whole]
+
+    def lacks_images(self, names: Sequence[str]) -> bool:
+        """Whether the named drives can be read, and none has an image in a hundred frames spread over it."""
+        drives = self.drives(names).values()
+        with suppress(DataError):  # images without a calibration, of which the run will tell
+            samples = ((drive.source, row) for drive in drives for row in drive.rows[:: len(drive) // 100 + 1])
+            return bool(drives) and not any(source.cameras(int(row)) for source, row in samples)
+        return False
+
+
+def find_downloads(data: Path, results: Path) -> dict[str, Download | str]:
+    """For each dataset its download, or the reason why there is none. `results` is a folder to leave alone."""
+    if not data.is_dir():
+        raise DataError(f"{data}: is no folder. Pass the one that holds the datasets, as {data / 'kitti'}.")
+    found = {dataset: _find(dataset, data) for dataset in DATASETS}
+    downloads = [each for each in found.values() if isinstance(each, Download)]
+    for download in downloads:
+        download.foreign = [results, *(other.root for other in downloads if other.root != download.root)]
+    return found
+
+
+def _find(dataset: str, data: Path) -> Download | str:
+    if names := _drive_names(dataset, data / dataset):
+        return Download(dataset, data / dataset, names)
+    children = {folder: names for folder in sorted(data.glob("[!.]*/")) if (names := _drive_names(dataset, folder))}
+    # Its own folder is the better root, since that holds the mark of a simulated dataset.
+    if (names := _drive_names(dataset, data)) and not (dataset in _SEARCH_DEEP and names in children.values()):
+        return Download(dataset, data, names)
+    folders = [folder for folder in children if not is_synthetic(folder)] or list(children)
+    if len(folders) > 1:
+        return f"{' and '.join(map(str, folders))} each hold {dataset}; link the right one as {data / dataset}"
+    return Download(dataset, folders[0], children[folders[0]]) if folders else f"no {dataset} under {data}"
+
+
+def _drive_names(dataset: str, folder: Path) -> list[str]:
+    """Ford may have been converted to KITTI's layout, and then its calibration or its folder's name tells."""
+    try:
+        if dataset not in ("kitti", "ford"):
+            return _reader(dataset).list_drives(folder)
+        kitti, ford = (_reader(name).list_drives(folder) for name in ("kitti", "ford"))
+    except OSError:  # such as lost+found
+        return []
+    if folder.name == "ford":
+        ford = ford or kitti
+    return ford if dataset == "ford" else [name for name in kitti if name not in ford]
+
+
+def _reader(dataset: str) -> ModuleType:
+    return import_module(f"placerec.datasets.{dataset}")
+
+
+def stamp_of(path: Path, foreign: Collection[Path] = ()) -> str:
+    """A hash that changes whenever the file, or a file in the folder, is added, removed or rewritten."""
+    return digest(map(file_stamp, _files(path.resolve(), {folder.resolve() for folder in foreign})))
+
+
+def _files(path: Path, visited: set[Path]) -> Iterator[Path]:
+    if path.is_file():
+        yield path
+    elif os.access(path, os.R_OK | os.X_OK) and path.is_dir() and path.resolve() not in visited:
+        visited.add(path.resolve())  # links may form a loop
+        for child in sorted(path.glob("[!.]*")):
+            yield from _files(child, visited)

@@ -1,0 +1,109 @@
+"""A job: one model, trained and tested on one dataset, in a folder named after all that decides its result."""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from placerec import runs
+from placerec.errors import PlacerecError
+from placerec.files import replacing
+
+log = logging.getLogger("placerec")
+
+_FINISHED_FILE = "finished"  # holds the name of the run with the result
+_LOG_FILE = "log.txt"
+_TAIL = 4096  # bytes of a process's messages in which to look for the reason that it failed
+
+
+class JobError(PlacerecError):
+    """A training or a test ended without a result."""
+
+
+@dataclass(eq=False)
+class Job:
+    title: str
+    folder: Path
+    arguments: list[str]  # of `fit` and `test`
+    trained_by: "Job | None" = None  # for a zero-shot transfer
+    caveats: dict[str, str] = field(default_factory=dict)  # why it can be no reproduction: a label and a sentence
+    failure: str | None = None
+    _training: Path | JobError | None = None
+
+    @property
+    def finished_run(self) -> Path | None:
+        marker = self.folder / _FINISHED_FILE
+        run = self.folder / marker.read_text(encoding="utf-8") if marker.is_file() else None
+        return run if run and all((run / name).is_file() for name in (runs.CONFIG_FILE, runs.METRICS_FILE)) else None
+
+    def result(self) -> tuple[dict[str, Any], dict[str, Any]] | None:
+        """The config and the metrics, once it has finished."""
+        if not (run := self.finished_run):
+            return None
+        return yaml.safe_load((run / runs.CONFIG_FILE).read_bytes()), json.loads((run / runs.METRICS_FILE).read_bytes())
+
+    def run(self) -> None:
+        """Do what is left to do. If that fails, `failure` says why."""
+        try:
+            self._call("test", f"--ckpt_path={(self.trained_by or self).checkpoint()}")
+        except JobError as error:
+            self.failure = str(error)
+            log.warning(f"{self.title} failed, and the other rows go on.")
+            return
+        newest = max(self.folder.glob(f"*/{runs.METRICS_FILE}"), key=lambda path: path.stat().st_mtime_ns)
+        with replacing(self.folder / _FINISHED_FILE) as scratch:
+            scratch.write_text(newest.parent.name, encoding="utf-8")
+
+    def checkpoint(self) -> Path:
+        """The best weights. Training is tried once, however many jobs ask."""
+        if self._training is None:
+            try:
+                if not (run := self.finished_run):
+                    self._call("fit", "--resume")
+                self._training = runs.best_checkpoint(run or runs.newest_run(self.folder))
+            except PlacerecError as error:
+                self._training = JobError(str(error))
+        if isinstance(self._training, JobError):
+            raise self._training
+        return self._training
+
+    def _call(self, command: str, option: str) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        arguments = [command, *self.arguments, f"--trainer.default_root_dir={self.folder}", option]
+        if reason := launch(arguments, self.folder / _LOG_FILE):
+            raise JobError(f"`{command}` of {self.title} stopped: {reason} (see {self.folder / _LOG_FILE})")
+
+
+def launch(arguments: Sequence[str], log_file: Path) -> str | None:
+    """Run a command, showing and keeping its messages. Returns the reason if it fails.
+
+    It gets a process of its own, so that DDP can start it again for each rank and a crash ends this row alone.
+    """
+    # It must import what this process does, and not a `callbacks` folder that lies in the working directory.
+    environment = os.environ | {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    program, tail = [sys.executable, "-m", "placerec", *arguments], b""
+    with (
+        log_file.open("ab", buffering=0) as kept,
+        subprocess.Popen(program, 0, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, env=environment) as process,
+    ):
+        try:
+            while process.stderr and (messages := process.stderr.read(_TAIL)):
+                sys.stderr.buffer.write(messages)
+                sys.stderr.flush()
+                kept.write(messages)
+                tail = (tail + messages)[-_TAIL:]
+        except BaseException:
+            process.kill()  # its last checkpoint is whole at any moment
+            raise
+    if process.returncode < 0:
+        return f"killed by signal {-process.returncode}, as happens when memory runs out."
+    lines = tail.decode(errors="replace").strip().splitlines() or [f"status {process.returncode}"]
+    errors = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
+    return (errors or lines)[-1] if process.returncode else None

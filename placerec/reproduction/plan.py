@@ -1,0 +1,73 @@
+"""From the papers' rows and the datasets at hand to jobs. Rows with the same model and data share one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+
+from placerec.cache import digest
+from placerec.published.tables import Paper, Row
+from placerec.reproduction.downloads import Download
+from placerec.reproduction.jobs import Job
+from placerec.reproduction.settings import Choices
+from placerec.simulation.output import is_synthetic
+
+SYNTHETIC, PARTIAL, CHANGED = "SYNTHETIC", "PARTIAL", "CHANGED"
+
+_NEEDS_IMAGES = ("vggt_mpr",)
+_CHOOSE_DRIVES = {"data.train", "data.test", "data.adverse", "data.database"}
+
+
+@dataclass
+class Planner:
+    downloads: Mapping[str, Download | str]
+    choices: Choices
+    out: Path
+    _jobs: dict[Path, Job] = field(default_factory=dict)
+
+    def job_for(self, paper: Paper, row: Row, tested: bool = True) -> Job | str:
+        """The row's job, or the reason why it is skipped. A row that only lends its model is not `tested`."""
+        benchmark, download = row.benchmark, self.downloads[row.benchmark.dataset]
+        if isinstance(download, str):
+            return download
+        configs = self.choices.configs(row.configs, (paper.method, benchmark.dataset, row.configs[0]))
+        changes = self.choices.changes(configs, len(row.configs))
+        if not _CHOOSE_DRIVES & set(changes) and (lack := _lack(paper, row, download, tested)):
+            return f"{download.root} has {lack}"
+        source = self.job_for(paper, row.trained_by, tested=False) if row.trained_by else None
+        if isinstance(source, str):
+            return f"it needs a model trained on another dataset, but {source}"
+
+        drives = download.drives([*benchmark.training_drives, *benchmark.test_drives]).values()
+        poses = [drive.T_world_lidar for drive in drives]  # which a reader may have found beside the root
+        data = download.stamp, *poses, source and source.folder.name
+        key = digest([version("placerec"), *self.choices.identity(configs), *data])
+        name = "+".join(Path(config).name for config in row.configs)
+        folder = self.out / f"{name}-{key[:12]}"
+        arguments = [*self.choices.arguments(configs), f"--data.root={download.root.resolve()}"]
+        caveats = _caveats(row, download, changes)
+        for label, sentence in source.caveats.items() if source else ():
+            caveats.setdefault(label, f"In training: {sentence}")
+        return self._jobs.setdefault(folder, Job(name, folder, arguments, source, caveats))
+
+
+def _lack(paper: Paper, row: Row, download: Download, tested: bool) -> str | None:
+    """What a download lacks without which the row cannot run at all."""
+    needed = {"training": row.benchmark.training_drives, "test": row.benchmark.test_drives if tested else ()}
+    for role, names in needed.items():
+        if names and not set(names) & set(download.names):
+            return f"none of the {role} drives {', '.join(names)}"
+        if paper.method in _NEEDS_IMAGES and download.lacks_images(names):
+            return f"no camera images of the {role} drives"
+    return None
+
+
+def _caveats(row: Row, download: Download, changes: list[str]) -> dict[str, str]:
+    caveats = {}
+    if is_synthetic(download.root):
+        caveats[SYNTHETIC] = f"{download.root} is simulated."
+    if incomplete := download.incomplete(row.benchmark.training_drives):
+        caveats[PARTIAL] = f"{download.root} lacks some or all of the training drives {', '.join(incomplete)}."
+    if changes:
+        caveats[CHANGED] = f"Changed settings: {', '.join(changes)}."
+    return caveats

@@ -1,0 +1,85 @@
+"""The user's overlays and options, and what they change."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from placerec.config_files import DEFAULTS, find_config
+from placerec.errors import ConfigError
+from placerec.published.benchmarks import Settings
+from placerec.reproduction.downloads import stamp_of
+
+OPTION_GROUPS = ("trainer", "model", "data", "evaluation", "seed_everything", "monitor")
+
+_CHOSEN_FOR_EACH_ROW = ("data.root", "ckpt_path", "trainer.default_root_dir")
+_SPEED_ONLY = (
+    *("data.num_workers", "data.batch_size", "data.check_poses", "model.cache_latents", "model.objective.chunk_size"),
+    *("model.weights.mobile_sam", "trainer.enable_progress_bar", "trainer.log_every_n_steps"),
+    *("evaluation.report", "evaluation.yaw_queries"),
+)
+# These change the numbers, but not what is being measured.
+_CIRCUMSTANCES = (
+    *("seed_everything", "model.weights.vggt"),
+    *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy", "trainer.precision"),
+)
+_NAME_DATA = ("data.weather.folder", "model.weights.vggt")
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user adds to the rows' configs."""
+
+    overlays: Sequence[tuple[str, Path]]  # a scope (a method, a dataset, a config, or empty for all) and a file
+    options: Sequence[tuple[str, str]]  # as in ("trainer.devices", "4")
+
+    def __post_init__(self) -> None:
+        given = _merged([path for _, path in self.overlays], self.options)
+        if taken := [option for option in _CHOSEN_FOR_EACH_ROW if given.get(option) is not None]:
+            raise ConfigError(f"{taken[0]} is chosen for each row. Leave it out, and use DATA and --out.")
+
+    def configs(self, shipped: Sequence[str], scopes: Sequence[str]) -> list[Path]:
+        """A row's config files, followed by the overlays for it."""
+        return [*map(find_config, shipped), *(path for scope, path in self.overlays if scope in ("", *scopes))]
+
+    def arguments(self, configs: Sequence[Path]) -> list[str]:
+        return [*(f"--config={path}" for path in configs), *(f"--{name}={text}" for name, text in self.options)]
+
+    def identity(self, configs: Sequence[Path]) -> list[object]:
+        """All that the configs and options say which can change a result, with a stamp of each file that they name."""
+        settings = _merged([DEFAULTS, *configs], self.options)
+        if "vggt" in str(settings.get("model.class_path")) and not settings.get("model.weights.vggt"):
+            settings["model.weights.vggt"] = os.environ.get("PLACEREC_VGGT")
+        named = [
+            Path(value).expanduser()
+            for option, value in sorted(settings.items())
+            if isinstance(value, str) and (option in _NAME_DATA or value.endswith((".yaml", ".yml", ".json")))
+        ]
+        return [*(item for item in sorted(settings.items()) if item[0] not in _SPEED_ONLY), *map(stamp_of, named)]
+
+    def changes(self, configs: Sequence[Path], shipped: int) -> list[str]:
+        """The settings in which a row departs from its first `shipped` configs, and so from the reproduction."""
+        before, after = _merged([DEFAULTS, *configs[:shipped]], ()), _merged(configs[shipped:], self.options)
+        changed = [option for option, value in after.items() if option not in before or before[option] != value]
+        return [option for option in changed if option not in (*_SPEED_ONLY, *_CIRCUMSTANCES, *_CHOSEN_FOR_EACH_ROW)]
+
+
+def _merged(configs: Sequence[Path], options: Sequence[tuple[str, str]]) -> Settings:
+    settings: Settings = {}
+    sources: list[tuple[object, str, str | bytes]] = [(path, "", path.read_bytes()) for path in configs]
+    for origin, option, text in [*sources, *((f"--{option}", option, text) for option, text in options)]:
+        try:
+            settings |= _flat(yaml.safe_load(text), option)
+        except yaml.YAMLError as error:
+            raise ConfigError(f"{origin}: not valid YAML. {error}") from error
+    settings.pop("", None)  # of an empty file
+    return settings
+
+
+def _flat(value: Any, option: str) -> Settings:
+    if not isinstance(value, dict):
+        return {option.replace(".init_args", "").removeprefix("."): value}
+    return {name: leaf for key, inner in value.items() for name, leaf in _flat(inner, f"{option}.{key}").items()}
