@@ -64,4 +64,5 @@ def _class_of(key: str, origin: str) -> type["Method"]:
 
 
 def _descendants(parent: type) -> list[type]:
-    return [each for child in parent.__subclasses__() for each in (child, *_descendants(child))]
+    children: list[type] = parent.__subclasses__()
+    return [each for child in children for each in (child, *_descendants(child))]
