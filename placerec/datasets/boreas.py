@@ -17,8 +17,9 @@ from placerec.geometry.camera import Camera
 from placerec.geometry.motion import deskew
 from placerec.geometry.range_image import RangeProjection
 from placerec.geometry.transforms import pose, rotation_from_rpy, transform_points
+from placerec.io.clouds import has_return
 from placerec.io.images import read_image
-from placerec.io.scans import read_records
+from placerec.io.scans import read_records, sound_points
 from placerec.io.tables import read_table
 
 DOWNLOAD = "https://www.boreas.utias.utoronto.ca/#/download"
@@ -63,15 +64,12 @@ class _Sequence(Source):
     def points(self, row: int) -> np.ndarray:
         path = self._scan(row)
         records = read_records(path, _POINT)
-        x, y, z, _, _, offsets = records.T
         # Missing returns go first: deskewing would move them off the origin.
-        extent = np.abs(x) + np.abs(y) + np.abs(z)
-        if not (valid := (extent > 0) & np.isfinite(extent + offsets)).all():
+        if not (valid := has_return(records) & np.isfinite(records[:, 5])).all():
             records = records[valid]
         if (np.abs(records[:, 5]) > _MAX_POINT_OFFSET).any():
             raise DataError(f"{path}: its points are not x, y, z, intensity, laser and time. Use the original scans.")
-        points = deskew(records[:, :4], records[:, 5], self.poses.velocities[row])
-        points[:, 3] /= 255
+        points = deskew(sound_points(path, records[:, :4].copy()), records[:, 5], self.poses.velocities[row])
         return transform_points(self.T_stored_lidar.T, points)
 
     def fingerprint(self, row: int) -> str:

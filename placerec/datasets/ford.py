@@ -1,6 +1,5 @@
 """Ford Campus: its own MATLAB files, or their conversion to KITTI's layout."""
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,8 +17,9 @@ from placerec.errors import DataError
 from placerec.files import file_stamp
 from placerec.geometry.overlap import overlap
 from placerec.geometry.transforms import pose, rotation_from_rpy
-from placerec.io.limits import MAX_SCAN_BYTES, checked_size
-from placerec.io.scans import valid_points
+from placerec.io.limits import parsing
+from placerec.io.matlab import read_variable
+from placerec.io.scans import sound_points
 from placerec.simulation.output import is_synthetic
 
 DOWNLOAD = "https://robots.engin.umich.edu/SoftwareData/Ford"
@@ -87,18 +87,13 @@ def read_ford_scan(path: Path) -> np.ndarray:
 
 def _read_mat(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """N×4 points, and the vehicle's state: x, y, z, roll, pitch, heading and the time in seconds."""
-    from scipy.io.matlab import MatReadError, loadmat
-
-    checked_size(path, MAX_SCAN_BYTES)
-    try:
-        scan = loadmat(path, variable_names=["SCAN"])["SCAN"][0, 0]
+    with parsing(path, "a Ford scan", "Download it again."), np.errstate(over="ignore", invalid="ignore"):
+        scan = read_variable(path, "SCAN")[0, 0]
         right, forward, up = scan["XYZ"].reshape(3, 0) if scan["XYZ"].size == 0 else scan["XYZ"]
         points = np.column_stack([forward, -right, up, np.zeros_like(up)]).astype(np.float32)
         if "reflectivity" in scan.dtype.names and scan["reflectivity"].size == len(points):
-            points[:, 3] = scan["reflectivity"].ravel() / 255
-        return valid_points(points), np.append(scan["X_wv"].reshape(6), scan["timestamp_laser"].item() / 1e6)
-    except (MatReadError, OSError, LookupError, ValueError, TypeError, NotImplementedError, zlib.error) as error:
-        raise DataError(f"{path}: truncated or not a Ford scan ({error}). Download it again.") from error
+            points[:, 3] = scan["reflectivity"].ravel()
+        return sound_points(path, points), np.append(scan["X_wv"].reshape(6), scan["timestamp_laser"].item() / 1e6)
 
 
 def _read_states(paths: Sequence[Path]) -> np.ndarray:
@@ -109,7 +104,7 @@ def _read_states(paths: Sequence[Path]) -> np.ndarray:
             states[row] = _read_mat(path)[1]
         except DataError as error:
             # A file that could not be opened is not broken, and must not be cached as such.
-            if error.__cause__ is None or getattr(error.__cause__, "errno", None):
+            if getattr(error.__cause__, "errno", None):
                 raise
     return states
 

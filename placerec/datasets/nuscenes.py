@@ -21,7 +21,7 @@ from placerec.geometry.camera import Camera
 from placerec.geometry.range_image import RangeProjection
 from placerec.geometry.transforms import pose, transform_points
 from placerec.io.images import read_image
-from placerec.io.scans import read_records, valid_points
+from placerec.io.scans import read_records, sound_points
 
 DOWNLOAD = "https://www.nuscenes.org/nuscenes#download"
 SENSOR = Sensor("nuScenes 32-beam LiDAR", RangeProjection(32, 1056, fov_up=10.0, fov_down=-30.0, max_range=80.0))
@@ -43,8 +43,7 @@ _CAR_REACH = 2.0  # metres along x and y, within which returns come from the car
 def read_scan(path: Path) -> np.ndarray:
     """A `LIDAR_TOP` file as N×4 points with x forward, less the car's own roof."""
     records = read_records(path, _POINT)
-    points = valid_points(records[np.maximum(np.abs(records[:, 0]), np.abs(records[:, 1])) >= _CAR_REACH, :4])
-    points[:, 3] /= 255
+    points = sound_points(path, records[np.maximum(np.abs(records[:, 0]), np.abs(records[:, 1])) >= _CAR_REACH, :4])
     return transform_points(T_stored_lidar.T, points)
 
 

@@ -42,8 +42,8 @@ def parsing(origin: object, kind: str, next_step: str) -> Iterator[None]:
     """Turn a parser's failure into one message. On damaged bytes, parsers raise exceptions of every type."""
     try:
         yield
-    except DataError:
+    except (DataError, KeyboardInterrupt, SystemExit, GeneratorExit):
         raise
-    except Exception as error:
+    except BaseException as error:  # a panic in a parser written in Rust is no `Exception`
         cause = f"no {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
         raise DataError(f"{origin}: truncated, damaged or not {kind} ({cause}). {next_step}") from error

@@ -90,6 +90,8 @@ def _from_columns(path: Path, table: np.ndarray, columns: dict[str, Column]) -> 
     names = _QUATERNION if "qx" in columns or not any(name in columns for name in _ANGLES) else _ANGLES
     if missing := [name for name in names if name not in columns]:
         raise DataError(f"{path}: the header names no column for {', '.join(missing)}. Add or rename it.")
+    if empty := [name for name, column in columns.items() if column.index >= table.shape[1]]:
+        raise DataError(f"{path}: the rows end before the column of {empty[0]}. Check that the file is whole.")
     rows = table[:, [columns[name].index for name in (*_POSITION, *names)]]
     rows[:, :3] /= [{"cm": 100, "mm": 1000}.get(columns[name].unit, 1) for name in _POSITION]
     if names == _QUATERNION:
@@ -124,6 +126,7 @@ def _times_and_frames(
         times, unit = table[:, columns["time"].index], columns["time"].unit
         _require_finite(path, times[:, None])
         if "nanoseconds" in columns:
+            _require_finite(path, table[:, [columns["nanoseconds"].index]])
             times = times + table[:, columns["nanoseconds"].index] / 1e9
         elif unit in _TIME_UNITS:
             times = times / _TIME_UNITS[unit]

@@ -80,10 +80,25 @@ def read_las(path: Path) -> dict[str, np.ndarray]:
     with laspy.open(path, laz_backend=laspy.LazBackend.Lazrs, read_evlrs=False) as reader:
         count = reader.header.point_count
         _check_size(path, count, reader.header.point_format.size)
+        if reader.header.are_points_compressed and count:
+            _check_chunk_table(path, points_offset)
         records = reader.read_points(count)
     _check_complete(len(records), count)
     names = ["x", "y", "z", *{"intensity", "gps_time"} & set(records.point_format.dimension_names)]
     return {name: np.asarray(records[name]) for name in names}
+
+
+def _check_chunk_table(path: Path, points_offset: int) -> None:
+    """The LAZ decoder allocates by the table's count of chunks, and aborts the whole process if it cannot."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        for place in (points_offset, size - 8):  # a writer that cannot seek puts the table's offset last
+            file.seek(place)
+            if (table_offset := int.from_bytes(file.read(8), "little", signed=True)) > points_offset:
+                file.seek(min(table_offset + 4, size))
+                if int.from_bytes(file.read(4), "little") > size:
+                    raise ValueError("more chunks than bytes")
+                return
 
 
 def read_npy(path: Path) -> dict[str, np.ndarray]:
