@@ -1,0 +1,74 @@
+"""The manual's relative links, anchors and config names lead somewhere."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import nbformat
+import pytest
+
+CHECKOUT = Path(__file__).parents[2]
+PAGES = [
+    *(CHECKOUT / name for name in ("README.md", "CHANGELOG.md")),
+    *sorted(CHECKOUT.glob("docs/**/*.md")),
+    *sorted(CHECKOUT.glob("notebooks/*.ipynb")),
+]
+_METHODS = "overlap_transformer|clav|vggt_mpr|training_free"
+_CONFIG_NAMES = (
+    r"--config[ =]([\w./-]+)",
+    r"(?<![\w/])(?:configs/)?(variants/[\w.]*\w)",
+    r"(?<![\w/])(configs/\w+\.yaml)",
+    rf"`((?:{_METHODS})_\w+)`",
+)
+
+
+def text_of(page):
+    if page.suffix == ".ipynb":
+        return "\n\n".join(cell.source for cell in nbformat.read(page, 4).cells if cell.cell_type == "markdown")
+    return page.read_text(encoding="utf-8")
+
+
+def prose_of(page):
+    return re.sub(r"^ *```.*?^ *```", "", text_of(page), flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors_of(page):
+    """As GitHub makes them: a heading's words in lower case, and a number on a repeat."""
+    headings = re.findall(r"^#+ (.*)", re.sub(r"\]\([^)]*\)", "]", prose_of(page)), re.MULTILINE)
+    slugs = Counter(re.sub(r"[^\w -]", "", heading.strip().lower()).replace(" ", "-") for heading in headings)
+    return {f"{slug}-{repeat}" if repeat else slug for slug, count in slugs.items() for repeat in range(count)}
+
+
+def broken_links(page):
+    prose = re.sub(r"`[^`]*`", "", prose_of(page))
+    for link in re.findall(r'(?:\]\(|\b(?:src|href)="|^\[[^]]+\]: )([^\s)"]+)', prose, re.MULTILINE):
+        url = urlsplit(link)
+        target = page.parent / unquote(url.path) if url.path else page
+        if not url.scheme and not (target.exists() and (not url.fragment or url.fragment in anchors_of(target))):
+            yield link
+
+
+def missing_configs(page):
+    """A name with capitals, such as CONFIG, is a placeholder."""
+    for name in {name.rstrip(".") for pattern in _CONFIG_NAMES for name in re.findall(pattern, text_of(page))}:
+        places = name, f"configs/{name}.yaml", f"configs/{name}", f"configs/variants/{name}.yaml"
+        if name.islower() and not any((CHECKOUT / place).is_file() for place in places):
+            yield name
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(CHECKOUT)))
+def test_a_page_names_only_what_exists(page):
+    assert [*broken_links(page), *missing_configs(page)] == []
+
+
+def test_the_checks_find_faults(tmp_path):
+    (page := tmp_path / "page.md").write_text(
+        "# `map` a drive, twice\n# Use\n# Use\n"
+        "[a](#map-a-drive-twice) [b](page.md#use-1) [c](https://example.org/x) `[d](code.md)`\n"
+        "[e](#use-2) ![f](gone.png) [g](#comment)\n"
+        "```sh\n# comment\nfit --config clav_demo --config variants/one_query --config CONFIG --config gone\n```\n"
+        "`clav_kitti`, `clav_mars`, `variants/nothing` and configs/lost.yaml.\n"
+    )
+    assert list(broken_links(page)) == ["#use-2", "gone.png", "#comment"]
+    assert set(missing_configs(page)) == {"gone", "clav_mars", "variants/nothing", "configs/lost.yaml"}
