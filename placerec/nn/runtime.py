@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from placerec.errors import ConfigError
 from placerec.nn.int8 import has_fast_int8, use_int8
 
 Runner = Callable[[np.ndarray], np.ndarray]
@@ -63,7 +64,13 @@ def _openvino_runner(network: nn.Module, example: np.ndarray) -> Runner:
         use_int8(network)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the tracer warns about shapes, which are fixed here anyway
-        graph = openvino.convert_model(network, example_input=torch.from_numpy(example), input=example.shape)
+        try:
+            graph = openvino.convert_model(network, example_input=torch.from_numpy(example), input=example.shape)
+        except openvino.frontend.OpConversionFailure as error:
+            raise ConfigError(
+                f"OpenVINO lacks an operation that {type(network).__name__} uses. Call describe with exact=True, or "
+                "override the method's make_runner."
+            ) from error
     options = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),

@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 import torch
 
+from placerec.errors import ConfigError
 from placerec.nn.int8 import Int8Linear
 from placerec.nn.overlap_transformer import NetworkSettings, OverlapTransformerNetwork
 from placerec.nn.runtime import fast_runner, run_in_torch
+
+on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="only x86 uses OpenVINO")
 
 
 def test_a_signal_is_survived_after_models_are_discarded_in_the_order_they_were_made():
@@ -26,7 +29,7 @@ signal.raise_signal(signal.SIGTERM)
     assert subprocess.run([sys.executable, "-c", code], check=True, capture_output=True).stdout.strip() == b"handled"
 
 
-@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="only x86 uses OpenVINO")
+@on_x86
 def test_openvino_is_told_not_to_report_usage_before_it_is_imported(monkeypatch):
     code = """
 import os, sys, torch
@@ -72,6 +75,16 @@ def test_every_path_gives_the_float32_descriptor_from_any_thread(
         found = np.array(list(threads.map(fast_runner(network, images[0]), images)))
     assert np.linalg.norm(found - expected, axis=2).max() < tolerance
     assert np.linalg.norm(np.diff(expected, axis=0), axis=2).min() > 0.03  # so a mix-up would show
+
+
+@on_x86
+def test_an_operation_that_openvino_lacks_gets_a_message():
+    class Exotic(torch.nn.Linear):
+        def forward(self, inputs):
+            return torch.special.bessel_j0(super().forward(inputs))
+
+    with pytest.raises(ConfigError, match="exact=True"):
+        fast_runner(Exotic(8, 8), np.ones((1, 8), np.float32))
 
 
 def test_int8_keeps_what_tokens_share_exact():
