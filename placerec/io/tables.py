@@ -15,6 +15,7 @@ from placerec.io.limits import MAX_TABLE_BYTES, checked_size
 _COMMENT_MARKS = ("#", "%", "//")
 _PADDING = " \t\n\xa0,;"  # around a row; a row of nothing else is blank
 _NUMBER = re.compile(r"[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
+_SPREADSHEET_ERROR = re.compile(r"\s*(#(N/A|[A-Z/0]+[!?]))[,;\s]+[-+−]?[\d#]")
 _MAX_PREAMBLE_LINES, _MAX_LINE_LENGTH = 1000, 2**16
 
 
@@ -40,6 +41,8 @@ def read_table(path: Path, ignore: Collection[int] = ()) -> np.ndarray:
         nonlocal line_number
         for line_number, line in enumerate(file, 1):
             row = line.rstrip(_PADDING)
+            if error := _SPREADSHEET_ERROR.match(row):  # taken for a comment, it would shift all later rows
+                raise ValueError(f"it starts with the spreadsheet error {error[1]}")
             if row and line_number > len(layout.preamble) and not row.lstrip().startswith(_COMMENT_MARKS):
                 if row.partition("#")[0].count('"') % 2:
                     raise ValueError("a quote is not closed")

@@ -82,6 +82,13 @@ def test_rows_that_end_before_a_named_column_are_refused(tmp_path):
         read_poses(tmp_path / "poses.csv")
 
 
+@pytest.mark.parametrize("cell", ["#N/A", "#REF!", "#DIV/0!"])
+def test_a_spreadsheet_error_is_no_comment(tmp_path, cell):
+    (tmp_path / "poses.csv").write_text(f"x,y,z,roll,pitch,yaw\n{cell},2,3,0,0,0\n1,2,3,0,0,0")
+    with pytest.raises(DataError, match="line 2: it starts with the spreadsheet error"):
+        read_poses(tmp_path / "poses.csv")
+
+
 @seeded(300)
 @given(file=pose_files(), data=st.data())
 def test_a_damaged_file_gives_rigid_poses_or_one_message(tmp_path, file, data):
