@@ -53,15 +53,17 @@ def onnx_runner(path: Path) -> Runner:
 
 
 def compare(path: Path, method: Method) -> Agreement:
-    """On scans of two places in a simulated town, as one batch, and the first of them alone."""
-    scans = _scans(getattr(method.preprocess, "projection", None))
+    """On `two_places` as one batch, and on the first of them alone."""
+    scans = two_places(method)
     expected = np.stack([method.describe(scan, exact=True) for scan in scans])
     inputs, run = np.stack([method.preprocess(Frame(scan)) for scan in scans]), onnx_runner(path)
     differences = np.concatenate([run(inputs) - expected, run(inputs[:1]) - expected[:1]])
     return Agreement(float(np.linalg.norm(differences, axis=1).max()), float(np.linalg.norm(expected[0] - expected[1])))
 
 
-def _scans(projection: object) -> list[np.ndarray]:
+def two_places(method: Method) -> list[np.ndarray]:
+    """Two N×4 scans of a simulated town, with the beams of the method's range image or else KITTI's."""
+    projection = getattr(method.preprocess, "projection", None)
     beams = projection if isinstance(projection, RangeProjection) else kitti.SENSOR.projection
     town = Town(seed=0, blocks=1)
     trip = Trip(town, laps(town), _SCAN_SPACING)

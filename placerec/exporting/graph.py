@@ -11,13 +11,14 @@ import onnx
 import torch
 from onnxscript import ir
 from onnxscript import opset20 as op
-from torch import nn
+from torch import Tensor, nn
 
 from placerec.errors import ConfigError
 from placerec.exporting.metadata import metadata_of
 from placerec.methods.base import Method
 from placerec.nn.clav import ClavNetwork
-from placerec.nn.denoising.latent import Ddpm
+from placerec.nn.denoising.flow import unrolled
+from placerec.nn.denoising.latent import BridgeFlow, Ddpm, GaussianFlow
 
 OUTPUT = "descriptor"
 
@@ -69,7 +70,29 @@ def _whole_network(method: Method) -> nn.Module:
     # The frozen DINOv2 is no submodule, so the tracer would not see its weights.
     whole = copy(network)
     whole._modules = network._modules | {"encoder": network.encoder.module()}
+    if isinstance(flow := network.denoiser, GaussianFlow | BridgeFlow) and flow.steps > 1:
+        whole._modules["denoiser"] = _LoopedFlow(flow)
     return whole
+
+
+class _LoopedFlow(nn.Module):
+    """A flow's steps as one ONNX Loop. Tracing each of the paper's 50 would take many minutes."""
+
+    def __init__(self, flow: GaussianFlow | BridgeFlow) -> None:
+        super().__init__()
+        self.flow = flow
+
+    def forward(self, noisy: Tensor) -> Tensor:
+        flow = self.flow
+
+        def step(n: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+            times = torch.stack([n, n + 1]) / flow.steps
+            return n + 1, unrolled(lambda t, z: flow.velocity(t, z, noisy), z, times, flow.settings.solver)
+
+        start = flow.start.expand_as(noisy) if isinstance(flow, GaussianFlow) else noisy
+        # The state may not share memory with the condition, and must keep its strides from step to step.
+        state = torch.zeros((), dtype=torch.int64), start.clone(memory_format=torch.contiguous_format)
+        return torch.while_loop(lambda n, z: n < flow.steps, step, state)[1]
 
 
 def _hypot(x: Any, y: Any) -> Any:
