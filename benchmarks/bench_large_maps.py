@@ -65,10 +65,12 @@ def time_api(path):
         return [rank(contents.places.descriptors, searched._describer, contents.index, q, every)[0] for q in queries]
 
     opened._rank(queries[0], every)
-    start = time.perf_counter()
-    is_kept = search(opened, queries) == stored["best"]
-    milliseconds = 1000 * (time.perf_counter() - start) / len(queries)
-    print(f"\nSearch, the mean of all {len(queries)} queries: {milliseconds:.2f} ms")
+    print(f"\nSearch, the mean of all {len(queries)} queries")
+    for title in "first pass, which may wait for the disk", "second pass":
+        start, cpu_start = time.perf_counter(), time.process_time()
+        is_kept = search(opened, queries) == stored["best"]
+        wall, cpu = (1000 * t / len(queries) for t in (time.perf_counter() - start, time.process_time() - cpu_start))
+        print(f"  {title:<40}{wall:8.2f} ms ({cpu:.2f} ms of CPU time)")
     for name, kept in zip(notes["sets"], np.split(is_kept, np.cumsum(list(notes["sets"].values()))), strict=False):
         print(f"  exact top-1 kept, {name:<12}{kept.mean():8.3f} of {len(kept)}")
     print(f"  index built in {notes['index_seconds']:.1f} core-seconds; the map, in {notes['build_megabytes']:.0f} MB")
@@ -90,7 +92,11 @@ def time_api(path):
         "as chosen, within 5 km": lambda: locate(opened, 5000),
     }
     compare("Map.locate", ways, few, "scan", rounds=3)
+    start = time.perf_counter()
     errors = [pose_error(T, match.pose) for points, T in truth if (match := opened.locate(points)).found]
+    print(
+        f"  as chosen, the mean of all {len(scans)} scans: {1000 * (time.perf_counter() - start) / len(scans):.1f} ms"
+    )
     right = sum((error <= (2, 5)).all() for error in errors)
     print(f"  of {len(scans)} scans, {right} found within 2 m and 5°, and {len(errors) - right} elsewhere")
     compare("Map.open", {"open": lambda: Map.open(path)}, rounds=3)

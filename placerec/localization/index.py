@@ -113,6 +113,7 @@ class CompressedIndex:
             plain.add_sa_codes(block, rows)
         searcher = faiss.IndexIVFPQFastScan(plain)
         searcher.orig_invlists = None
+        searcher.implem = 11  # a list at a time: the default groups queries, which only slows a single one
         emptied: Any = faiss.ArrayInvertedLists(LISTS, plain.code_size)  # `reset` would keep their memory
         emptied.this.disown()
         plain.replace_invlists(emptied, True)
