@@ -28,8 +28,9 @@ if TYPE_CHECKING:
 # Set for the ranks that Lightning starts from rank 0: that process's id.
 _PARENT_VARIABLE = "PLACEREC_RANK_0"
 # Seconds: between looks at the store, for the ranks to start, and for them to leave after a success or a failure.
-_POLL, _TO_JOIN, _TO_FINISH, _TO_LEAVE = 0.1, 600, 60, 5
+_POLL, _TO_JOIN, _TO_FINISH, _TO_LEAVE = 0.1, 600, 60, 10
 _LOST = "Lost contact with another rank. It may have been killed, as for lack of memory: see its node's log."
+_SIGNS_OF_LOSS = "gloo/transport", "by peer", "Broken pipe"  # gloo raises a plain RuntimeError
 
 
 class Ranks:
@@ -183,7 +184,7 @@ def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
 def _report(error: BaseException, rank: int) -> None:
     if isinstance(error, PlacerecError | OSError):
         print(f"error: {f'on rank {rank}: ' if rank else ''}{error}", file=sys.stderr)
-    elif isinstance(error, RuntimeError) and any(sign in str(error) for sign in ("by peer", "Broken pipe")):
+    elif isinstance(error, RuntimeError) and any(sign in str(error) for sign in _SIGNS_OF_LOSS):
         print(f"error: {_LOST}", file=sys.stderr)
     elif isinstance(error, Exception):
         print(f"Rank {rank} failed:\n{''.join(traceback.format_exception(error))}", end="", file=sys.stderr)

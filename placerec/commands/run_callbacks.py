@@ -50,7 +50,7 @@ class ExactResume(Callback):
         for each in (loop, loop.epoch_loop, loop.epoch_loop.val_loop):
             each.on_iteration_done()
         for epochs in (loop.epoch_progress.total, loop.epoch_progress.current):
-            epochs.completed = epochs.processed
+            epochs.completed = epochs.processed  # type: ignore[attr-defined]
         if isinstance(trainer.logger, RunLogger) and trainer.is_global_zero:
             trainer.logger.start_at(trainer.global_step)
 
@@ -64,7 +64,8 @@ class StopOnDivergence(Callback):
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *args: Any) -> None:
         if outputs and "loss" in outputs:
             self._losses.append(outputs["loss"].reshape(()))
-        if pl_module.device.type == "cpu" or len(self._losses) >= trainer.log_every_n_steps:
+        steps = 1 if pl_module.device.type == "cpu" else trainer.log_every_n_steps  # type: ignore[attr-defined]
+        if len(self._losses) >= steps:
             self._check(trainer, self._losses, "the loss is")
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

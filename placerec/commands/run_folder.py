@@ -85,7 +85,7 @@ def training(request: Request, config: Config, launched_ranks: int | None) -> It
         if not _has_experiment(run, config):
             raise ConfigError(f"{run}: has other model or data settings. Resume it as it is, or pass --config too.")
     if run:  # its config has the sensor's settings filled in, and has forgotten the first weights
-        first = record.settings if (record := Record.of(run)) else settings | {"ckpt_path": None}
+        first: Config = record.settings if (record := Record.of(run)) else settings | {"ckpt_path": None}
         settings |= {"model": first["model"], "ckpt_path": first["ckpt_path"]}
         if runs.last_checkpoint(run).exists():  # which fixes their number
             settings["trainer"]["devices"] = first["trainer"]["devices"]
@@ -102,7 +102,8 @@ def training(request: Request, config: Config, launched_ranks: int | None) -> It
         try:
             folder.resumes = runs.last_checkpoint(folder.path).exists()
             path = runs.last_checkpoint(folder.path) if folder.resumes else settings["ckpt_path"]
-            folder.checkpoint = start if start and start.origin == str(path) else path and read_checkpoint(path)
+            if path:
+                folder.checkpoint = start if start and start.origin == str(path) else read_checkpoint(path)
             if request.resume and not folder.resumes:
                 log.info("No checkpoint of this experiment to resume from, so it starts from the beginning.")
             if not run:

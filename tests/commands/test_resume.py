@@ -123,11 +123,11 @@ def test_kills_from_outside_at_random_times(fit, uninterrupted):
     longer, rng = ("--trainer.max_epochs", "30"), random.Random(0)
     for _ in range(5):
         logs = len(list(Path().glob("runs/*/events.*")))
-        job = Job(*fit, *longer, "--resume")
+        job = Job(*fit, *longer, "--resume", env=fault("pause", "lightning.LightningModule.on_fit_end"))
         eventually(lambda: len(list(Path().glob("runs/*/events.*"))) > logs or not job.process.is_alive())  # noqa: B023
-        time.sleep(rng.uniform(0, 2))
+        time.sleep(rng.uniform(0, 0.8))
         job.kill()
-        job.wait()
+        assert job.wait().status == -signal.SIGKILL
     assert_same_training(Job(*fit, *longer, "--resume").output(), uninterrupted("overlap_transformer", *longer))
 
 
