@@ -101,7 +101,7 @@ def _hypot(x: Any, y: Any) -> Any:
 
 def _frequencies(function: Callable[..., np.ndarray]) -> Callable[..., Any]:
     def constant(n: int, d: float = 1.0, **placement: Any) -> Any:
-        return op.Constant(value=ir.tensor(function(n, d).astype(np.float32)))
+        return op.Constant(value=onnx.numpy_helper.from_array(function(n, d).astype(np.float32)))
 
     return constant
 

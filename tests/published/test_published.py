@@ -1,9 +1,11 @@
 import io
+import re
 import subprocess
 import sys
 from contextlib import redirect_stdout, suppress
 from copy import deepcopy
 from functools import cache
+from pathlib import Path
 
 import pytest
 import yaml
@@ -121,3 +123,9 @@ def test_results_that_are_not_the_benchmarks_have_no_figures(results, reason):
 def test_it_imports_no_torch():
     code = "import sys, placerec.published; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_manual_lists_every_figure():
+    manual = (Path(__file__).parents[2] / "docs/reproducing.md").read_text(encoding="utf-8")
+    listed = {float(number) for number in re.findall(r"\d+\.\d+", manual)}
+    assert {percent for *_, row in ROWS for percent in row.percent.values() if percent} <= listed
