@@ -119,7 +119,8 @@ class RetrievalEvaluation(DescriptorGatherer):
         if assumes_worst and trainer.is_global_zero:
             log.warning(
                 "Some files are broken, so the figures are lower bounds: a broken database frame counts as every "
-                "query's first answer, and a wrong one. The keys that end in _readable leave those frames out."
+                "query's first answer, and a wrong one. The keys that end in _readable leave those frames out. "
+                "Restore or remove the files to get plain figures."
             )
         by_set, outcomes = {}, []
         for protocol in data.protocols:

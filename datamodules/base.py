@@ -136,12 +136,12 @@ class PlaceDataModule(LightningDataModule, ABC):
     def setup(self, stage: str) -> None:
         if stage == "fit" and self.trainer:
             refuse_test_monitors(self.trainer)
-        # Rank 0 goes first and fills the label cache, so that the other ranks only read it.
-        if self.trainer is None or self.trainer.is_global_zero:
+        # A node's first rank fills its label cache, so that the others only read it.
+        if self.trainer is None or self.trainer.local_rank == 0:
             self._setup(stage)
         if self.trainer is not None and self.trainer.world_size > 1:
             self.trainer.strategy.barrier()
-            if not self.trainer.is_global_zero:
+            if self.trainer.local_rank != 0:
                 self._setup(stage)
 
     def _setup(self, stage: str) -> None:

@@ -55,7 +55,10 @@ def run(request: Request, ranks: Ranks) -> None:
             with ExitStack() as held:
                 cli = ExperimentCLI(request, ranks, held)
         except argparse.ArgumentError as error:
-            raise ConfigError(f"{_reason(error)}\nSee `{request.command} --help` for the options.") from error
+            advice = f"See `{request.command} --help` for the options."
+            if "No module named" in str(error):
+                advice = "If the class is your own, put its folder on PYTHONPATH."
+            raise ConfigError(f"{_reason(error)}\n{advice}") from error
         except MisconfigurationException as error:
             raise ConfigError(f"{error} Check the --trainer options.") from error
         except UnicodeEncodeError as error:

@@ -28,7 +28,7 @@ class _Simulated(DerivedSource):
     ]  # by row; they seed each scan, so that its weather does not depend on what else was downloaded
 
     def points(self, row: int) -> np.ndarray:
-        rng = np.random.default_rng(zlib.crc32(f"{self.kind}/{self.names[row]}".encode()))
+        rng = np.random.default_rng(zlib.crc32(f"{self.kind}/{self.names[row]}".encode(errors="surrogateescape")))
         return apply_weather(self.original.points(row), self.kind, self.severity, rng)
 
     def bev(self, row: int) -> None:
@@ -76,7 +76,7 @@ def in_stored_weather(drive: Drive, root: Path, kind: Kind, severity: Severity) 
     project, sample = drive.sensor.projection, list(paths)[:: max(1, len(paths) // 3)]
 
     def agreement(source: Source) -> float:
-        return sum(overlap(project(drive.source.points(row)), project(source.points(row))) for row in sample)
+        return sum(overlap(*(project(each.points_or_empty(row)) for each in (drive.source, source))) for row in sample)
 
     return replace(drive, source=max(sources, key=agreement))
 

@@ -156,7 +156,9 @@ class Drive:
             return self.original_ids
         millimetres = np.rint(self.positions * 1000).astype(np.int64).tolist()
         texts = (f"{self.name}/{name}{position}" for name, position in zip(self.names, millimetres, strict=True))
-        return np.frombuffer(b"".join(blake2b(text.encode(), digest_size=8).digest() for text in texts), "<i8")
+        return np.frombuffer(
+            b"".join(blake2b(text.encode(errors="surrogateescape"), digest_size=8).digest() for text in texts), "<i8"
+        )
 
     def spaced(self, spacing: float) -> np.ndarray:
         """A mask of the first frame in every `spacing` metres of travel."""
