@@ -3,11 +3,17 @@
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
+_FEW_TOKENS = 256
+
 
 def self_attention(qkv: Tensor, heads: int) -> Tensor:
     """B×N×3C queries, keys and values to B×N×C."""
     q, k, v = (part.unflatten(2, (heads, -1)).transpose(1, 2) for part in qkv.chunk(3, dim=2))
-    return scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+    if q.is_cpu and q.requires_grad and qkv.shape[1] <= _FEW_TOKENS:  # the fused backward pass is 5 times slower there
+        attended = (q * q.shape[-1] ** -0.5 @ k.transpose(2, 3)).softmax(dim=-1) @ v
+    else:
+        attended = scaled_dot_product_attention(q, k, v)
+    return attended.transpose(1, 2).flatten(2)
 
 
 class TransformerBlock(nn.Module):
