@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
+from placerec.nn.runtime import torch_state_lock
+
 _WARM_UPS = 3  # libraries make their plans, handles and run-time kernels on first use, which no capture allows
 
 
@@ -28,16 +30,17 @@ class Stream:
         """
         if self._stream is None:
             return function
-        for _ in range(_WARM_UPS):
-            function()
-        gc.collect()  # destroying another graph in mid-capture would spoil the capture
-        graph = torch.cuda.CUDAGraph()
-        # As torch.compile does, put cuBLAS's workspace in the graph's own memory. Lightning frees the shared one.
-        torch.cuda.synchronize()
-        torch._C._cuda_clearCublasWorkspaces()
-        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
-            output = function()
-        torch._C._cuda_clearCublasWorkspaces()
+        with torch_state_lock:  # a process may have only one capture under way
+            for _ in range(_WARM_UPS):
+                function()
+            gc.collect()  # destroying another graph in mid-capture would spoil the capture
+            graph = torch.cuda.CUDAGraph()
+            # As torch.compile does, give the graph its own cuBLAS workspace. Lightning frees the shared one.
+            torch.cuda.synchronize()
+            torch._C._cuda_clearCublasWorkspaces()
+            with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+                output = function()
+            torch._C._cuda_clearCublasWorkspaces()
 
         def replay() -> Tensor:
             graph.replay()

@@ -24,7 +24,7 @@ def range_images(points: Tensor, projection: RangeProjection, T_view_points: Ten
     ranges = torch.hypot(level, z)
     rows = ((up - torch.atan2(z, level)) * (height / (up - down))).clamp_(0, height - 1).int()
     columns = ((math.pi - torch.atan2(y, x)) * (width / (2 * math.pi))).clamp_(0, width - 1).int()
-    kept = ranges > 0
+    kept = (ranges > 0) & (ranges < far)  # (inf, NaN) has an infinite range, and no pixel
     pixels = _spread_dropped(columns.add_(rows, alpha=width), kept, height * width)
     images = ranges.new_full((len(ranges), height * width), far)
     images.scatter_reduce_(1, pixels, ranges.where(kept, far), "amin")

@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -19,7 +19,7 @@ from placerec.errors import CheckpointError, ConfigError
 from placerec.geometry.camera import Camera
 from placerec.methods.checkpoint import HEADER_KEY, Checkpoint, header, parse_checkpoint
 from placerec.methods.preprocessing import Preprocessor, as_points, as_unfiltered_points, checked_scans
-from placerec.nn.runtime import Runner, fast_runner, run_in_torch
+from placerec.nn.runtime import Runner, fast_runner, run_in_torch, torch_state_lock
 from placerec.retrieval.reranking import Reranker
 
 Compiled = TypeVar("Compiled")
@@ -84,17 +84,19 @@ class Method(LightningModule, ABC):
         """One scan's descriptor: 1-D float32, of unit length.
 
         `points` is N×4, or N×3 without intensity. The first call compiles the network for this machine, in
-        bfloat16 where that is faster. `exact` runs it in float32 torch instead, as `test` does.
+        bfloat16 where that is faster. `exact` runs it in float32 torch instead, as `test` does. Threads
+        may share a model.
         """
         if not exact and (describer := self._device_describer()):
             return describer([as_unfiltered_points(points)])[0]
         inputs = self.preprocess(Frame(as_points(points), lambda: cameras))[None]
         if exact:
-            was_training = self.network.training
-            with full_float32(self.device):
-                descriptors = run_in_torch(self.network.eval(), inputs)
-            self.network.train(was_training)
-            return descriptors[0]
+            with torch_state_lock, full_float32(self.device):
+                was_training = self.network.training
+                try:
+                    return run_in_torch(self.network.eval(), inputs)[0]
+                finally:
+                    self.network.train(was_training)
         return self._kept("runner", lambda: self.make_runner(inputs))(inputs)[0]
 
     def describe_batch(
@@ -116,13 +118,14 @@ class Method(LightningModule, ABC):
 
     def _kept(self, name: str, make: Callable[[], Compiled]) -> Compiled:
         """What `make` returns holds a copy of the weights, so it is made anew once they change or move."""
-        state = [(p.data_ptr(), p._version) for p in self.network.parameters()], self.global_step
-        if self._compiled[0] != state:
-            self._compiled = state, {}
-        if name not in (made := self._compiled[1]):
-            with torch.inference_mode(False), torch.no_grad():  # it outlives the caller's mode
-                made[name] = make()
-        return made[name]
+        state = _versions(self.network), self._trainer, self.global_step  # a fused optimiser raises no version
+        with torch_state_lock:
+            if self._compiled[0] != state:
+                self._compiled = state, {}
+            if name not in (made := self._compiled[1]):
+                with torch.inference_mode(False), torch.no_grad():  # it outlives the caller's mode
+                    made[name] = make()
+            return made[name]
 
     def make_runner(self, example: np.ndarray) -> Runner:
         """What `describe` calls on a batch of one input."""
@@ -187,3 +190,9 @@ class Method(LightningModule, ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_compiled": (None, {})}
+
+
+def _versions(network: nn.Module) -> list[tuple[int, int]]:
+    """Each weight's address and count of changes. One pass over the modules, since every `describe` pays for it."""
+    weights = (each for part in network.modules() for each in chain(part._parameters.values(), part._buffers.values()))
+    return [(each.data_ptr(), 0 if each.is_inference() else each._version) for each in weights if each is not None]

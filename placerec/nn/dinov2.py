@@ -12,7 +12,7 @@ from placerec.cache import Entry
 from placerec.device.precision import full_float32
 from placerec.errors import CheckpointError, ConfigError
 from placerec.nn.pixels import imagenet_normalized
-from placerec.nn.runtime import Runner, fast_runner, has_fast_bfloat16
+from placerec.nn.runtime import Runner, fast_runner, has_fast_bfloat16, torch_state_lock
 
 PATCH = 14
 _WIDTHS = {"small": 384, "base": 768}
@@ -121,8 +121,9 @@ class FrozenDinov2(nn.Module):
             with torch.autocast(images.device.type, torch.bfloat16, enabled=has_fast_bfloat16(images.device.type)):
                 return self(images).float()
         singles = images.contiguous().numpy()[:, None]  # one at a time, so that rounding cannot depend on the batch
-        if not self._compiled:
-            self._compiled.append(fast_runner(self.module(images.device), singles[0]))
+        with torch_state_lock:
+            if not self._compiled:
+                self._compiled.append(fast_runner(self.module(images.device), singles[0]))
         return torch.from_numpy(np.concatenate([self._compiled[0](single) for single in singles]))
 
     def __getstate__(self) -> dict[str, object]:

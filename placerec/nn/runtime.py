@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable
 from functools import cache
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +19,9 @@ from placerec.errors import ConfigError
 from placerec.nn.int8 import has_fast_int8, use_int8
 
 Runner = Callable[[np.ndarray], np.ndarray]
+
+# Tracing, capturing a CUDA graph and switching TF32 all use state of the whole process.
+torch_state_lock = threading.RLock()
 
 # A forked loader worker that collected a discarded OpenVINO model would wait forever for its parent's threads.
 if hasattr(os, "register_at_fork"):
@@ -35,7 +38,8 @@ def has_fast_bfloat16(device_type: str) -> bool:
 def fast_runner(network: nn.Module, example: np.ndarray) -> Runner:
     """A frozen copy of `network` for inputs shaped like `example`: OpenVINO on an x86 CPU, torch elsewhere."""
     network = copy.deepcopy(network).eval()
-    if next(network.parameters()).is_cpu and platform.machine() in ("x86_64", "AMD64"):
+    on_x86 = next(network.parameters()).is_cpu and platform.machine() in ("x86_64", "AMD64")
+    if on_x86 and _openvino().process == os.getpid():  # a forked child would wait forever for its parent's threads
         return _openvino_runner(network, example)
     return lambda inputs: run_in_torch(network, inputs)
 
@@ -45,9 +49,15 @@ def run_in_torch(network: nn.Module, inputs: np.ndarray) -> np.ndarray:
         return network(torch.from_numpy(inputs).to(next(network.parameters()).device)).cpu().numpy()
 
 
+class _OpenVino(NamedTuple):
+    library: ModuleType
+    core: Any
+    process: int  # that made the core
+
+
 @cache
-def _openvino() -> tuple[ModuleType, Any]:
-    """The library, and the one `Core` of this process.
+def _openvino() -> _OpenVino:
+    """The library, and its one `Core`.
 
     Each Core installs a signal stack and frees it when collected. With several, the process can be left with a
     freed one, and its next signal, such as Ctrl-C or a loader worker's exit, is a segmentation fault.
@@ -55,14 +65,14 @@ def _openvino() -> tuple[ModuleType, Any]:
     os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # the import alone would report usage
     import openvino
 
-    return openvino, openvino.Core()
+    return _OpenVino(openvino, openvino.Core(), os.getpid())
 
 
 def _openvino_runner(network: nn.Module, example: np.ndarray) -> Runner:
-    openvino, core = _openvino()
+    openvino, core, _ = _openvino()
     if has_fast_int8():
         use_int8(network)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), torch.autocast("cpu", enabled=False):
         warnings.simplefilter("ignore")  # the tracer warns about shapes, which are fixed here anyway
         try:
             graph = openvino.convert_model(network, example_input=torch.from_numpy(example), input=example.shape)

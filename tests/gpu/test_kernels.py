@@ -24,7 +24,17 @@ from placerec.retrieval.matching import MatchRule, pair_overlaps
 from tests.builders import RandomScans, drive_through
 from tests.gpu.scans import padded
 
-NO_RETURN = np.array([[np.nan, 1, 1, 1], [1, np.inf, 1, 1], [0, 0, 0, 1], [1, 1, np.inf, 1], [1e30, 0, 0, 1]], "f4")
+NO_RETURN = np.array(
+    [
+        [np.nan, 1, 1, 1],
+        [1, np.inf, 1, 1],
+        [0, 0, 0, 1],
+        [1, 1, np.inf, 1],
+        [1e30, 0, 0, 1],
+        [np.inf, np.nan, np.nan, 1],
+    ],
+    "f4",
+)
 
 
 def clouds(seed):
