@@ -49,8 +49,9 @@ def test_training_gets_mended_poses_for_a_drive_that_has_none(tmp_path):
 
     scans = [*first_lap()[:12:2], (np.empty((0, 4), np.float32), at()), *first_lap()[13:20:2]]
     (write_drive(tmp_path / "drive", scans) / "poses.txt").unlink()
-    drive, truth = DriveDataModule(tmp_path / "drive").drive, np.delete(poses_of(scans), 6, axis=0)
+    drive, truth = DriveDataModule(tmp_path / "drive").drive, poses_of(scans)
     T_first_last = [np.linalg.inv(poses[0]) @ poses[-1] for poses in (truth, drive.T_world_lidar)]
-    assert len(drive) == len(truth) and (pose_error(*T_first_last) < (1, 2)).all()
+    assert len(drive) == len(scans)  # the empty scan stays, to be counted as a miss
+    assert (pose_error(*T_first_last) < (1, 2)).all()
     unmended = read_recording(tmp_path / "drive").T_world_lidar
     assert pose_error(T_first_last[0], np.linalg.inv(unmended[0]) @ unmended[-1])[0] > 1
