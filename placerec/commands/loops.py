@@ -35,7 +35,7 @@ def main(arguments: list[str]) -> None:
     outputs = [table, graph, picture, *([poses_out] if poses_out else [])]
     require_writable(outputs, options.overwrite)
 
-    closer = LoopCloser(Map(options.model), options.min_travel)
+    closer = LoopCloser(Map(options.model, scratch=table.resolve().parent), options.min_travel)
     drive = read_chosen_drive(parser, options)
     places, loops = find_loops(closer, drive).map.places, closer.loops
     if not loops:

@@ -30,10 +30,13 @@ def main(arguments: list[str]) -> None:
     built = Map.open(out, options.model, scratch) if options.append else Map(options.model, scratch)
     drive = read_chosen_drive(parser, options)
     (append_drive if options.append else map_drive)(built, replace(drive, name=options.name or drive.name))
-    if _stamp(out) != stamp:
-        raise DataError(f"{out}: left as it is, because something else wrote it meanwhile. Run this command again.")
-    built.save(out)
+    built.save(out, lambda: _require_unchanged(out, stamp))  # indexing and writing a large map take a while
     print(f"{out}: {len(built)} places, {out.stat().st_size / 1e6:.1f} MB")
+
+
+def _require_unchanged(path: Path, stamp: str | None) -> None:
+    if _stamp(path) != stamp:
+        raise DataError(f"{path}: left as it is, because something else wrote it meanwhile. Run this command again.")
 
 
 def _stamp(path: Path) -> str | None:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -64,11 +64,12 @@ class Map:
         opened._contents.model = opened._describer.reference
         return opened
 
-    def save(self, path: FilePath) -> None:
+    def save(self, path: FilePath, last_check: Callable[[], None] = lambda: None) -> None:
+        """`last_check` is called just before the new file takes the place of the old, and may raise to keep that."""
         if not len(self):
             raise DataError(f"{path}: not written, because the map has no places. Add scans first.")
         self._contents.update_index()
-        write_map(Path(path), self._contents)
+        write_map(Path(path), self._contents, last_check)
 
     def __len__(self) -> int:
         return len(self.places)

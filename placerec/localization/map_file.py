@@ -6,7 +6,7 @@ import os
 import shutil
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -65,7 +65,7 @@ def is_map(path: Path) -> bool:
         return file.read(len(_MAGIC)) == _MAGIC
 
 
-def write_map(path: Path, contents: MapContents) -> None:
+def write_map(path: Path, contents: MapContents, last_check: Callable[[], None] = lambda: None) -> None:
     """Whatever happens on the way, `path` holds either what it held or the whole new map."""
     places, index = contents.places, contents.index
     fields = {
@@ -89,6 +89,7 @@ def write_map(path: Path, contents: MapContents) -> None:
         file.writelines(map(as_bytes, chain(*parts)))
         file.flush()
         os.fsync(file.fileno())
+        last_check()
 
 
 def read_map(path: Path) -> MapContents:

@@ -30,7 +30,9 @@ def draw_loops(places: Places, loops: Sequence[Loop], optimised: np.ndarray | No
     ends = np.array([(loop.match, loop.query) for loop in loops], int).reshape(-1, 2)
     for axes, positions in zip(all_axes, panels.values(), strict=True):
         x, y = positions[:, places.ground_axes].T
-        axes.plot(x[ends.T], y[ends.T], ".-", color=_RED, linewidth=0.6, markersize=3)
+        # One line with gaps: a line for each loop is slow on a long drive.
+        links = (np.column_stack([each[ends], np.full(len(ends), np.nan)]).ravel() for each in (x, y))
+        axes.plot(*links, ".-", color=_RED, linewidth=0.6, markersize=3)
         axes.plot(x, y, color=_BLUE, linewidth=1)
         axes.annotate("start", (x[0], y[0]))
     figure.savefig(path, format="png")

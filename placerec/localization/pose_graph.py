@@ -57,11 +57,12 @@ def _corroborated(T_world_lidar: np.ndarray, loops: Sequence[Loop]) -> list[Loop
     shifts = np.array([loop.shift(T_world_lidar) for loop in loops])
 
     def is_sound(index: int) -> bool:
+        around = np.ptp(ends[index])
+        if np.linalg.norm(shifts[index]) <= _PLAUSIBLE_METRES + _PLAUSIBLE_SHARE * around:
+            return True
         apart = np.abs(ends - ends[index]).sum(axis=1)
         agree = np.linalg.norm(shifts - shifts[index], axis=1) <= _PLAUSIBLE_METRES + _PLAUSIBLE_SHARE * apart
-        around = np.ptp(ends[index])
-        is_ordinary = np.linalg.norm(shifts[index]) <= _PLAUSIBLE_METRES + _PLAUSIBLE_SHARE * around
-        return bool(is_ordinary or np.count_nonzero(agree & (apart < around)) > 1)
+        return bool(np.count_nonzero(agree & (apart < around)) > 1)
 
     return [loop for index, loop in enumerate(loops) if is_sound(index)]
 
