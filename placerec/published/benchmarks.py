@@ -15,6 +15,11 @@ class Benchmark:
     test_drives: tuple[str, ...]  # without any of them there is nothing to score
     settings: Settings = field(default_factory=dict)
     note: str = ""  # how ours falls short of being strictly comparable
+    validation_drives: tuple[str, ...] = ()  # without them, training gives up frames to choose its checkpoint
+
+    @property
+    def drives(self) -> list[str]:
+        return [*self.training_drives, *self.validation_drives, *self.test_drives]
 
 
 def _sequences(*numbers: int) -> tuple[str, ...]:
@@ -53,6 +58,7 @@ KITTI_LOOPS = Benchmark(
         **_LOOPS,
     },
     "The true loops are computed here from the poses, not read from the authors' file.",
+    validation_drives=_sequences(2),
 )
 FORD_LOOPS = Benchmark(
     "ford",
@@ -82,6 +88,7 @@ KITTI_WEATHER = Benchmark(
         **_CLAV_WEATHER,
     },
     f"{_OUR_WEATHER} The split into database and queries is placerec's too.",
+    validation_drives=_sequences(0),
 )
 NCLT_WEATHER = Benchmark(
     "nclt",
@@ -96,6 +103,7 @@ NCLT_WEATHER = Benchmark(
         **_CLAV_WEATHER,
     },
     f"{_OUR_WEATHER} The dates are placerec's too.",
+    validation_drives=("2012-01-22",),
 )
 
 _BOREAS_CLEAR = ["boreas-2021-04-08-12-44", "boreas-2021-05-13-16-11", "boreas-2021-06-17-17-52"]
@@ -115,6 +123,7 @@ BOREAS_WEATHER = Benchmark(
         **_weather(),
     },
     "Which sequences the authors used is not known, so these are placerec's.",
+    validation_drives=("boreas-2021-09-02-11-42",),
 )
 
 NUSCENES = Benchmark(
@@ -133,4 +142,4 @@ NUSCENES = Benchmark(
     "re-ranking, is assumed.",
 )
 NCLT_CAMERAS = Benchmark("nclt", (), _NCLT_QUERIES)
-KITTI_CAMERAS = Benchmark("kitti", _sequences(*range(3, 10)), _sequences(0))
+KITTI_CAMERAS = Benchmark("kitti", _sequences(*range(3, 10)), _sequences(0), validation_drives=_sequences(2))

@@ -16,6 +16,10 @@ from placerec.files import file_stamp
 from placerec.simulation.output import is_synthetic
 
 DATASETS = ("kitti", "ford", "haomo", "nclt", "boreas", "nuscenes")
+KITTI_FRAMES = {
+    f"{number:02d}": frames
+    for number, frames in enumerate((4541, 1101, 4661, 801, 271, 2761, 1101, 1101, 4071, 1591, 1201))
+}
 
 _SEARCH_DEEP = ("ford", "haomo")  # readers that also find their dataset from the folder above it
 _WHOLE_DRIVE_LOSS = 0.02  # a whole recording may have scans beyond the ends of its poses
@@ -46,6 +50,11 @@ class Download:
         """Those of the named drives that are absent or lack scans."""
         whole = [name for name, drive in self.drives(names).items() if drive.skipped <= _WHOLE_DRIVE_LOSS * len(drive)]
         return [name for name in names if name not in whole]
+
+    def imitations(self, names: Sequence[str]) -> list[str]:
+        """Those of the named drives that only have KITTI's layout, such as an excerpt with its own pose file."""
+        drives = self.drives(names) if self.dataset == "kitti" else {}
+        return [name for name, drive in drives.items() if len(drive) + drive.skipped != KITTI_FRAMES[name]]
 
     def lacks_images(self, names: Sequence[str]) -> bool:
         """Whether the named drives can be read, and none has an image in a hundred frames spread over it."""

@@ -15,6 +15,7 @@ import yaml
 from placerec import runs
 from placerec.errors import PlacerecError
 from placerec.files import replacing
+from placerec.resuming import Record
 
 log = logging.getLogger("placerec")
 
@@ -53,26 +54,31 @@ class Job:
         """Do what is left to do. If that fails, `failure` says why."""
         try:
             self._call("test", f"--ckpt_path={(self.trained_by or self).checkpoint()}")
+            if not (scored := list(self.folder.glob(f"*/{runs.METRICS_FILE}"))):
+                raise JobError(f"`test` of {self.title} scored nothing. Leave out the limit on its batches.")
         except JobError as error:
             self.failure = str(error)
             log.warning(f"{self.title} failed, and the other rows go on.")
             return
-        newest = max(self.folder.glob(f"*/{runs.METRICS_FILE}"), key=lambda path: path.stat().st_mtime_ns)
         with replacing(self.folder / _FINISHED_FILE) as scratch:
-            scratch.write_text(newest.parent.name, encoding="utf-8")
+            scratch.write_text(max(scored, key=lambda path: path.stat().st_mtime_ns).parent.name, encoding="utf-8")
 
     def checkpoint(self) -> Path:
         """The best weights. Training is tried once, however many jobs ask."""
         if self._training is None:
             try:
-                if not (run := self.finished_run):
+                if not self._trained_runs():
                     self._call("fit", "--resume")
-                self._training = runs.best_checkpoint(run or runs.newest_run(self.folder))
+                self._training = runs.best_checkpoint(self._trained_runs()[-1])
             except PlacerecError as error:
                 self._training = JobError(str(error))
         if isinstance(self._training, JobError):
             raise self._training
         return self._training
+
+    def _trained_runs(self) -> list[Path]:
+        """Those that came to their end. `fit` may have left others, begun under settings that only affect speed."""
+        return [run for run in sorted(self.folder.glob("*/")) if (record := Record.of(run)) and record.finished]
 
     def _call(self, command: str, option: str) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -101,6 +107,7 @@ def launch(arguments: Sequence[str], log_file: Path) -> str | None:
                 tail = (tail + messages)[-_TAIL:]
         except BaseException:
             process.kill()  # its last checkpoint is whole at any moment
+            process.wait()  # until then it holds its run's lock
             raise
     if process.returncode < 0:
         return f"killed by signal {-process.returncode}, as happens when memory runs out."

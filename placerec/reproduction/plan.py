@@ -38,7 +38,7 @@ class Planner:
         if isinstance(source, str):
             return f"it needs a model trained on another dataset, but {source}"
 
-        drives = download.drives([*benchmark.training_drives, *benchmark.test_drives]).values()
+        drives = download.drives(benchmark.drives).values()
         poses = [drive.T_world_lidar for drive in drives]  # which a reader may have found beside the root
         data = download.stamp, *poses, source and source.folder.name
         key = digest([version("placerec"), *self.choices.identity(configs), *data])
@@ -63,11 +63,16 @@ def _lack(paper: Paper, row: Row, download: Download, tested: bool) -> str | Non
 
 
 def _caveats(row: Row, download: Download, changes: list[str]) -> dict[str, str]:
-    caveats = {}
+    benchmark, caveats, lacks = row.benchmark, {}, []
     if is_synthetic(download.root):
         caveats[SYNTHETIC] = f"{download.root} is simulated."
-    if incomplete := download.incomplete(row.benchmark.training_drives):
-        caveats[PARTIAL] = f"{download.root} lacks some or all of the training drives {', '.join(incomplete)}."
+    elif imitations := download.imitations(benchmark.drives):
+        lacks.append(f"In {download.root}, {', '.join(imitations)} have other lengths than KITTI's sequences.")
+    for role, names in ("training", benchmark.training_drives), ("validation", benchmark.validation_drives):
+        if incomplete := download.incomplete(names):
+            lacks.append(f"{download.root} lacks some or all of the {role} drives {', '.join(incomplete)}.")
+    if lacks:
+        caveats[PARTIAL] = " ".join(lacks)
     if changes:
         caveats[CHANGED] = f"Changed settings: {', '.join(changes)}."
     return caveats

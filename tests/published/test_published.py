@@ -50,6 +50,12 @@ def test_a_rows_configs_are_its_protocol_and_its_model(paper, table, row):
     assert "The model is not the paper's" not in figures[0].note
 
 
+def test_a_benchmarks_validation_drives_are_its_configs():
+    for row in {row.configs[0]: row for *_, row in ROWS if not row.trained_by}.values():
+        names = resolved(row.configs[0])["data"]["init_args"].get("validation", ())
+        assert row.benchmark.validation_drives == tuple(str(name).zfill(2) for name in names)
+
+
 def test_the_headline_figures():
     assert dict(values(resolved("overlap_transformer_kitti"))) == {
         "recall@1": 0.906,

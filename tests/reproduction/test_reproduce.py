@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from placerec.published import PAPERS
-from placerec.reproduction import jobs
+from placerec.reproduction import downloads, jobs
+from placerec.resuming import Record
 from tests.reproduction.faults import VARIABLE
 
 HERE = Path(__file__).parent
@@ -42,7 +43,7 @@ def test_it_resumes_after_an_interruption_and_then_reruns_nothing(simulated, run
     assert stopped.returncode == 130 and "Traceback" not in stopped.stderr, stopped.stderr
     assert cells(stopped.stdout)["KITTI 00", "recall@1"] == ["90.6", "-", "not run yet"]
     (folder,) = Path("runs/reproduce").iterdir()
-    assert "Starting epoch 1" in (folder / "log.txt").read_text()
+    assert b"Starting epoch 1" in (folder / "log.txt").read_bytes()
     assert f"resume {KITTI}" in run(*command, "--list")
 
     launch, messages = jobs.launch, []
@@ -92,6 +93,7 @@ def pretended(monkeypatch):
     def launch(arguments, log_file):
         (run := log_file.parent / "run/checkpoints").mkdir(parents=True, exist_ok=True)
         (run / "best.ckpt").touch()
+        Record({}, finished=True).save(run.parent)
         config = resolved("overlap_transformer_kitti") | {"ckpt_path": "best.ckpt"}
         if "ford" in log_file.parent.name:
             config["data"] = resolved("overlap_transformer_ford")["data"]
@@ -103,14 +105,16 @@ def pretended(monkeypatch):
 
 
 @pytest.fixture
-def data(simulated, tmp_path):
-    """KITTI with every training sequence, and Ford, neither marked as synthetic."""
+def data(simulated, tmp_path, monkeypatch):
+    """KITTI with every training sequence, and Ford, neither marked as synthetic, and taken to be of full length."""
     data = tmp_path / "data"
     for name in ("kitti", "ford"):
         shutil.copytree(simulated(name) / name, data / name, ignore=shutil.ignore_patterns("SYNTHETIC", "image_*"))
     for number in range(5, 11):
         shutil.copytree(data / "kitti/sequences/03", data / f"kitti/sequences/{number:02d}")
         shutil.copy(data / "kitti/poses/03.txt", data / f"kitti/poses/{number:02d}.txt")
+    lengths = {path.stem: len(path.read_bytes().splitlines()) for path in data.glob("kitti/poses/*.txt")}
+    monkeypatch.setattr(downloads, "KITTI_FRAMES", lengths)
     return data
 
 
@@ -122,12 +126,37 @@ def test_only_the_whole_unchanged_benchmark_counts_as_one(data, run, pretended):
     assert labels("--trainer.devices=2", "--trainer.max_epochs=100") == ["full benchmark"] * 2
     assert labels("--trainer.max_epochs=1") == ["CHANGED"] * 2
     assert labels("--config=kitti:variants/no_transformer") == ["CHANGED"] * 2  # Ford's model is KITTI's
+    downloads.KITTI_FRAMES["00"] += 1
+    assert labels() == ["PARTIAL"] * 2
+    downloads.KITTI_FRAMES["00"] -= 1
+    (data / "kitti/sequences/02").rename(data / "aside")  # it chooses the checkpoint
+    assert labels() == ["PARTIAL"] * 2
+    (data / "aside").rename(data / "kitti/sequences/02")
     shutil.rmtree(data / "kitti/sequences/07")
     assert labels() == ["PARTIAL"] * 2
     (data / "kitti/SYNTHETIC").touch()
     assert labels() == ["SYNTHETIC, PARTIAL"] * 2
     pretended["partial"] = True
     assert "Only part of the test" in run("reproduce", data, "--table=loops", "--seed_everything=1")
+
+
+def test_kittis_lengths_are_the_real_ones(shared):
+    poses = shared.glob("kitti/poses/*.txt")
+    assert {path.stem: len(path.read_bytes().splitlines()) for path in poses} == downloads.KITTI_FRAMES
+
+
+def test_only_a_training_that_came_to_its_end_is_tested(tmp_path, monkeypatch):
+    for name, finished in ("older", True), ("younger", False):
+        (tmp_path / name / "checkpoints").mkdir(parents=True)
+        (tmp_path / name / "checkpoints/best.ckpt").touch()
+        Record({}, finished).save(tmp_path / name)
+    commands = []
+    monkeypatch.setattr(jobs, "launch", lambda arguments, _: commands.append(arguments))
+    (job := jobs.Job("mine", tmp_path, [])).run()
+    assert [(each[0], each[-1]) for each in commands] == [
+        ("test", f"--ckpt_path={tmp_path}/older/checkpoints/best.ckpt")
+    ]
+    assert "scored nothing" in job.failure
 
 
 def test_changed_data_or_settings_never_reuse_a_result(data, run, pretended):
