@@ -72,7 +72,7 @@ def _openvino_runner(network: nn.Module, example: np.ndarray) -> Runner:
     openvino, core, _ = _openvino()
     if has_fast_int8():
         use_int8(network)
-    with warnings.catch_warnings(), torch.autocast("cpu", enabled=False):
+    with warnings.catch_warnings(), torch.no_grad(), torch.autocast("cpu", enabled=False):
         warnings.simplefilter("ignore")  # the tracer warns about shapes, which are fixed here anyway
         try:
             graph = openvino.convert_model(network, example_input=torch.from_numpy(example), input=example.shape)
