@@ -35,12 +35,15 @@ class Method(LightningModule, ABC):
     name: ClassVar[str]
     preprocess: Preprocessor
     network: nn.Module  # a batch of inputs to B×D unit descriptors
+    _forward_is_network: ClassVar[bool] = True  # so that `describe` may compile `network` alone
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         # Under its parent's name, its checkpoints would open as the parent and give other descriptors.
         if "name" not in vars(cls) and vars(cls).keys() & {"rebuild", "forward", "describe"}:
             cls.name = cls.__name__
+        if "forward" in vars(cls) and "_forward_is_network" not in vars(cls):
+            cls._forward_is_network = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -90,13 +93,14 @@ class Method(LightningModule, ABC):
         if not exact and (describer := self._device_describer()):
             return describer([as_unfiltered_points(points)])[0]
         inputs = self.preprocess(Frame(as_points(points), lambda: cameras))[None]
-        if exact:
+        if exact or not self._forward_is_network:
+            module = self.network if self._forward_is_network else self
             with torch_state_lock, full_float32(self.device):
-                was_training = self.network.training
+                was_training = module.training
                 try:
-                    return run_in_torch(self.network.eval(), inputs)[0]
+                    return run_in_torch(module.eval(), inputs)[0]
                 finally:
-                    self.network.train(was_training)
+                    module.train(was_training)
         return self._kept("runner", lambda: self.make_runner(inputs))(inputs)[0]
 
     def describe_batch(
@@ -112,7 +116,7 @@ class Method(LightningModule, ABC):
         return np.stack([self.describe(*frame, exact=exact) for frame in frames])
 
     def _device_describer(self) -> DeviceDescriber | None:
-        if self.device.type != "cuda":
+        if self.device.type != "cuda" or not self._forward_is_network:
             return None
         return self._kept("describer", self.make_device_describer)
 

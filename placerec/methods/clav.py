@@ -88,6 +88,7 @@ class Clav(Method):
 
     name = "clav"
     network: ClavNetwork
+    _forward_is_network = True  # `forward` adds only the cache, and its rounding
 
     def __init__(
         self,

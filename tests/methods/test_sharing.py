@@ -1,4 +1,4 @@
-"""`describe` from threads, after a fork, in the caller's modes and after the weights change."""
+"""`describe` from threads, after a fork, in the caller's modes, in a subclass and after the weights change."""
 
 import subprocess
 import sys
@@ -22,10 +22,10 @@ def scans():
     return town_scans(4, 101)
 
 
-def small_model():
+def small_model(method=OverlapTransformer):
     torch.manual_seed(0)
     network = NetworkSettings(token_width=16, feature_width=32, clusters=4, descriptor_size=32, batch_norm=True)
-    model = OverlapTransformer(ImageSettings(height=8, width=30, values="log"), network)
+    model = method(ImageSettings(height=8, width=30, values="log"), network)
     model.build(kitti.SENSOR)
     return model
 
@@ -73,6 +73,17 @@ def test_a_second_training_of_the_same_length_is_noticed(scans):
     model.network.netvlad.project.weight.data.neg_()  # like a fused optimiser, this raises no version
     model._trainer = SimpleNamespace(global_step=10, run="second")
     assert np.linalg.norm(model.describe(scans[0]) - before) > 0.5 and error(model, scans[0]) < 0.05
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_subclass_describes_by_its_own_forward(exact, scans):
+    class Negated(OverlapTransformer):
+        def forward(self, inputs):
+            return -super().forward(inputs)
+
+    model = small_model(Negated).eval()
+    tested = model.test_step({"inputs": torch.from_numpy(model.preprocess(Frame(scans[0])))[None]})
+    np.testing.assert_allclose(model.describe_batch(scans[:1], exact=exact), tested.detach(), atol=1e-5)
 
 
 @pytest.mark.slow
