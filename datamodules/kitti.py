@@ -72,7 +72,9 @@ class KittiDataModule(PlaceDataModule):
 
     def test_protocols(self) -> list[Protocol]:
         split = {"loops": self._loops, "bevplace": self._bevplace, "clav": self._clav}[self.protocol]
-        return [split(drive) for drive in self._drives("test")]
+        drives = self._drives("test")
+        self.lacks_test_data |= not self.synthetic and any(map(kitti.is_imitation, drives))
+        return [split(drive) for drive in drives]
 
     def _drives(self, role: Role) -> list[Drive]:
         wanted = [f"{number:02d}" for number in self.sequences[role]]

@@ -12,9 +12,6 @@ from placerec.datasets.drive import Drive
 from placerec.errors import require_positive
 from placerec.retrieval.matching import MatchRule
 
-# A complete download has scans beyond the ends of its ground truth, and may have short gaps.
-_COMPLETE_SESSION_LOSS = 0.02
-
 
 class NcltDataModule(SessionsDataModule):
     """Scans of later dates are searched for among those of one date.
@@ -50,8 +47,7 @@ class NcltDataModule(SessionsDataModule):
 
     def sessions(self, role: Role, wanted: Sequence[str]) -> list[Drive]:
         return [
-            replace(drive, skipped=0) if drive.skipped <= _COMPLETE_SESSION_LOSS * len(drive) else drive
-            for drive in super().sessions(role, wanted)
+            replace(drive, skipped=0) if drive.is_nearly_whole else drive for drive in super().sessions(role, wanted)
         ]
 
     def training_drives(self) -> list[Drive]:

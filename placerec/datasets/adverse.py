@@ -75,8 +75,11 @@ def in_stored_weather(drive: Drive, root: Path, kind: Kind, severity: Severity) 
             sources.append(_Stored(drive.source, paths, np.linalg.inv(nclt.T_body_lidar) @ np.diag([1, y_sign, -1, 1])))
     project, sample = drive.sensor.projection, list(paths)[:: max(1, len(paths) // 3)]
 
+    def image(source: Source, row: int) -> np.ndarray:
+        return project(source.points_or_empty(row))
+
     def agreement(source: Source) -> float:
-        return sum(overlap(*(project(each.points_or_empty(row)) for each in (drive.source, source))) for row in sample)
+        return sum(overlap(image(drive.source, row), image(source, row)) for row in sample)
 
     return replace(drive, source=max(sources, key=agreement))
 

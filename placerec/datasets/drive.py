@@ -101,6 +101,11 @@ class Drive:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def is_nearly_whole(self) -> bool:
+        """A complete download may still have scans beyond the ends of its poses, and short gaps."""
+        return self.skipped <= 0.02 * len(self)
+
     def __getitem__(self, index: int) -> Frame:
         row = int(self.rows[index])
         try:

@@ -25,6 +25,10 @@ from placerec.io.tables import read_table
 DOWNLOAD = "https://www.cvlibs.net/datasets/kitti/eval_odometry.php"
 SENSOR = Sensor("Velodyne HDL-64E", RangeProjection(64, 900, fov_up=3.0, fov_down=-25.0, max_range=80.0))
 SCAN_PERIOD = 0.1  # seconds
+FRAMES = {
+    f"kitti/{number:02d}": frames
+    for number, frames in enumerate((4541, 1101, 4661, 801, 271, 2761, 1101, 1101, 4071, 1591, 1201))
+}
 
 PoseSource = Literal["auto", "odometry", "semantic_kitti"]
 
@@ -93,6 +97,12 @@ def read_drive(root: Path, sequence: str, poses: PoseSource = "auto") -> Drive:
         pose_origin=str(pose_file),
         skipped=len(T_cam0start_cam0) - len(scans),
     )
+
+
+def is_imitation(drive: Drive) -> bool:
+    """Whether a sequence only has the name of KITTI's, as an excerpt with its own pose file has."""
+    frames = len(drive) + drive.skipped
+    return frames != FRAMES.get(drive.name, frames)
 
 
 def find_calibration(root: Path, sequence: str) -> tuple[Path, dict[str, np.ndarray]]:

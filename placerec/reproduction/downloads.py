@@ -10,19 +10,15 @@ from pathlib import Path
 from types import ModuleType
 
 from placerec.cache import digest
+from placerec.datasets import kitti
 from placerec.datasets.drive import Drive
 from placerec.errors import DataError
 from placerec.files import file_stamp
 from placerec.simulation.output import is_synthetic
 
 DATASETS = ("kitti", "ford", "haomo", "nclt", "boreas", "nuscenes")
-KITTI_FRAMES = {
-    f"{number:02d}": frames
-    for number, frames in enumerate((4541, 1101, 4661, 801, 271, 2761, 1101, 1101, 4071, 1591, 1201))
-}
 
 _SEARCH_DEEP = ("ford", "haomo")  # readers that also find their dataset from the folder above it
-_WHOLE_DRIVE_LOSS = 0.02  # a whole recording may have scans beyond the ends of its poses
 
 
 @dataclass(eq=False)
@@ -48,13 +44,13 @@ class Download:
 
     def incomplete(self, names: Sequence[str]) -> list[str]:
         """Those of the named drives that are absent or lack scans."""
-        whole = [name for name, drive in self.drives(names).items() if drive.skipped <= _WHOLE_DRIVE_LOSS * len(drive)]
+        whole = [name for name, drive in self.drives(names).items() if drive.is_nearly_whole]
         return [name for name in names if name not in whole]
 
     def imitations(self, names: Sequence[str]) -> list[str]:
         """Those of the named drives that only have KITTI's layout, such as an excerpt with its own pose file."""
         drives = self.drives(names) if self.dataset == "kitti" else {}
-        return [name for name, drive in drives.items() if len(drive) + drive.skipped != KITTI_FRAMES[name]]
+        return [name for name, drive in drives.items() if kitti.is_imitation(drive)]
 
     def lacks_images(self, names: Sequence[str]) -> bool:
         """Whether the named drives can be read, and none has an image in a hundred frames spread over it."""
@@ -94,12 +90,12 @@ def _drive_names(dataset: str, folder: Path) -> list[str]:
     try:
         if dataset not in ("kitti", "ford"):
             return _reader(dataset).list_drives(folder)
-        kitti, ford = (_reader(name).list_drives(folder) for name in ("kitti", "ford"))
+        as_kitti, ford = (_reader(name).list_drives(folder) for name in ("kitti", "ford"))
     except OSError:  # such as lost+found
         return []
     if folder.name == "ford":
-        ford = ford or kitti
-    return ford if dataset == "ford" else [name for name in kitti if name not in ford]
+        ford = ford or as_kitti
+    return ford if dataset == "ford" else [name for name in as_kitti if name not in ford]
 
 
 def _reader(dataset: str) -> ModuleType:

@@ -1,3 +1,4 @@
+import json
 import pickle
 import shutil
 from dataclasses import replace
@@ -240,6 +241,17 @@ def test_simulated_stereo_pair(simulated):
 def test_config_runs_on_the_simulated_layout(simulated, fit_and_test):
     metrics = fit_and_test("overlap_transformer_kitti", simulated)
     assert metrics["00/queries"] > 30 and metrics["synthetic"] and not metrics["partial"]
+
+
+def test_another_drive_under_kittis_names_is_not_the_benchmark(simulated, run):
+    shutil.copytree(simulated, "own", ignore=shutil.ignore_patterns("SYNTHETIC", "image_*"))
+    metrics = json.loads(run("test", "--config", "training_free_kitti", "--data.root", "own"))
+    assert metrics["partial"] and not metrics["synthetic"] and not metrics["00/partial"]
+
+
+def test_the_sequence_lengths_are_the_real_ones(shared):
+    poses = shared.glob("kitti/poses/*.txt")
+    assert {f"kitti/{path.stem}": len(path.read_bytes().splitlines()) for path in poses} == kitti.FRAMES
 
 
 def test_clav_variant_runs(run, fit_and_test):

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from placerec.datasets import kitti
 from placerec.published import PAPERS
-from placerec.reproduction import downloads, jobs
+from placerec.reproduction import jobs
 from placerec.resuming import Record
 from tests.reproduction.faults import VARIABLE
 
@@ -113,8 +114,8 @@ def data(simulated, tmp_path, monkeypatch):
     for number in range(5, 11):
         shutil.copytree(data / "kitti/sequences/03", data / f"kitti/sequences/{number:02d}")
         shutil.copy(data / "kitti/poses/03.txt", data / f"kitti/poses/{number:02d}.txt")
-    lengths = {path.stem: len(path.read_bytes().splitlines()) for path in data.glob("kitti/poses/*.txt")}
-    monkeypatch.setattr(downloads, "KITTI_FRAMES", lengths)
+    lengths = {f"kitti/{path.stem}": len(path.read_bytes().splitlines()) for path in data.glob("kitti/poses/*.txt")}
+    monkeypatch.setattr(kitti, "FRAMES", lengths)
     return data
 
 
@@ -126,9 +127,9 @@ def test_only_the_whole_unchanged_benchmark_counts_as_one(data, run, pretended):
     assert labels("--trainer.devices=2", "--trainer.max_epochs=100") == ["full benchmark"] * 2
     assert labels("--trainer.max_epochs=1") == ["CHANGED"] * 2
     assert labels("--config=kitti:variants/no_transformer") == ["CHANGED"] * 2  # Ford's model is KITTI's
-    downloads.KITTI_FRAMES["00"] += 1
+    kitti.FRAMES["kitti/00"] += 1
     assert labels() == ["PARTIAL"] * 2
-    downloads.KITTI_FRAMES["00"] -= 1
+    kitti.FRAMES["kitti/00"] -= 1
     (data / "kitti/sequences/02").rename(data / "aside")  # it chooses the checkpoint
     assert labels() == ["PARTIAL"] * 2
     (data / "aside").rename(data / "kitti/sequences/02")
@@ -138,11 +139,6 @@ def test_only_the_whole_unchanged_benchmark_counts_as_one(data, run, pretended):
     assert labels() == ["SYNTHETIC, PARTIAL"] * 2
     pretended["partial"] = True
     assert "Only part of the test" in run("reproduce", data, "--table=loops", "--seed_everything=1")
-
-
-def test_kittis_lengths_are_the_real_ones(shared):
-    poses = shared.glob("kitti/poses/*.txt")
-    assert {path.stem: len(path.read_bytes().splitlines()) for path in poses} == downloads.KITTI_FRAMES
 
 
 def test_only_a_training_that_came_to_its_end_is_tested(tmp_path, monkeypatch):
