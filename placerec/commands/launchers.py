@@ -29,10 +29,10 @@ def external_launch() -> Launch | None:
         from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 
         return Launch(TorchElasticEnvironment(), int(os.environ["WORLD_SIZE"]) // int(os.environ["LOCAL_WORLD_SIZE"]))
-    if int(os.environ.get("SLURM_NTASKS", 1)) > 1:
+    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:  # srun's own: a job's script has SLURM_NTASKS too
         from lightning.pytorch.plugins.environments import SLURMEnvironment
 
-        if SLURMEnvironment.detect():  # an interactive shell has the variables too
+        if SLURMEnvironment.detect():  # so has the shell of `srun --pty bash`
             if "SLURM_NTASKS_PER_NODE" not in os.environ:
                 raise ConfigError("Give SLURM --ntasks-per-node, one for each GPU of a node, in the place of --ntasks.")
             nodes = int(os.environ["SLURM_NTASKS"]) // int(os.environ["SLURM_NTASKS_PER_NODE"])

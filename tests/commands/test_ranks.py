@@ -39,7 +39,7 @@ def torchrun(*arguments, env=None):
 
 def srun(*arguments, env=None):
     job = {"JOB_ID": "7", "JOB_NAME": "fit", "NODELIST": "127.0.0.1", "NNODES": "2", "NTASKS": "2"}
-    job |= {"NTASKS_PER_NODE": "1", "LOCALID": "0"}
+    job |= {"STEP_NUM_TASKS": "2", "NTASKS_PER_NODE": "1", "LOCALID": "0"}
     shared = {f"SLURM_{name}": value for name, value in job.items()} | {"MASTER_PORT": str(free_port())}
     tasks = [shared | {"SLURM_PROCID": str(node), "SLURM_NODEID": str(node)} for node in range(2)]
     return [Job(*arguments, env=task | on_node(node, env)) for node, task in enumerate(tasks)]
@@ -173,8 +173,22 @@ def test_an_infinite_loss_on_another_rank_overwrites_no_checkpoint(fit):
     assert [torch.load(path)["global_step"] for path in Path().glob("runs/*/checkpoints/*")] == [1, 1]
 
 
+@pytest.mark.parametrize(
+    "shell",
+    [
+        pytest.param({"PROCID": "0", "LOCALID": "0", "NODEID": "0"}, id="sbatch"),
+        pytest.param({}, id="salloc", marks=slow),
+    ],
+)
+def test_a_command_without_srun_does_not_wait_for_the_jobs_other_tasks(shell, fit):
+    job = {"JOB_ID": "7", "JOB_NAME": "fit", "NODELIST": "127.0.0.1", "NTASKS": "4", "NTASKS_PER_NODE": "4"} | shell
+    folder = Job(*fit, "--trainer.max_epochs", 1, env={f"SLURM_{name}": value for name, value in job.items()}).output()
+    assert torch.load(Path(folder, "checkpoints/last.ckpt"))["world_size"] == 1
+
+
 def test_a_layout_that_would_hang_is_refused(fit, refusal, monkeypatch):
     assert "need a launcher" in refusal(*fit, "--trainer.num_nodes", 2)
     monkeypatch.setenv("SLURM_NTASKS", "2")
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
     assert "--ntasks-per-node" in refusal(*fit)
     assert not any(Path().glob("runs/*"))
