@@ -99,7 +99,7 @@ class Ranks:
         if not self.is_first:
             self._add("left")
         if torch.distributed.is_initialized():
-            torch.distributed.destroy_process_group()
+            torch.distributed.destroy_process_group()  # ends gloo's threads, which can abort an exiting interpreter
         for child in self._children():
             child.wait()
         os.environ.pop(_PARENT_VARIABLE, None)

@@ -6,11 +6,13 @@ import resource
 import signal
 import sys
 import time
+from contextlib import suppress
 from functools import wraps
 from pathlib import Path
 from pkgutil import resolve_name
 
 from placerec.cli import main
+from placerec.commands.ranks import _wait_until
 from placerec.errors import DataError
 
 
@@ -25,6 +27,10 @@ def kill(result, arguments):
 
 def terminate(result, arguments):
     os.kill(os.getpid(), signal.SIGTERM)
+
+
+def interrupt(result, arguments):
+    raise KeyboardInterrupt
 
 
 def kill_halfway(result, arguments):
@@ -91,5 +97,15 @@ def run(arguments):
     main(arguments)
 
 
+def _gloo_is_running():
+    for name in Path("/proc/self/task").glob("*/comm"):
+        with suppress(OSError):
+            if "gloo" in name.read_text():
+                return True
+    return False
+
+
 if __name__ == "__main__":
     run(sys.argv[1:])
+    # Such a thread aborts an exiting interpreter now and then. This makes it fail every time.
+    assert _wait_until(lambda: not _gloo_is_running(), 30), "gloo's threads have outlived the command"
