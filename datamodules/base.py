@@ -1,5 +1,6 @@
 """What all datamodules share. A subclass names its training drives and its protocols."""
 
+import hashlib
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -47,7 +48,7 @@ class PlaceDataModule(LightningDataModule, ABC):
         check_poses: Before training, make sure that neighbouring scans line up under their poses.
         allow_seen_queries: Test even on queries that the checkpoint was trained or validated on.
         batch_size: Frames a batch in validation, test and prediction.
-        num_workers: Loader processes on each device. Null: none on a CPU, which training fills; else up to 8.
+        num_workers: Loader processes on each device. Null: one thread on a CPU, which training fills; else up to 8.
     """
 
     def __init__(
@@ -75,6 +76,7 @@ class PlaceDataModule(LightningDataModule, ABC):
         # Set by `setup`: the protocols that this stage scores, and the frames that it describes.
         self.protocols: list[Protocol] = []
         self.described = FrameTable([])
+        self._fit_frame_ids = np.empty(0, np.int64)  # of the training and validation frames
         self.unusable = self._untrained = UnusableFrames("", 0, "")
 
     @abstractmethod
@@ -164,6 +166,9 @@ class PlaceDataModule(LightningDataModule, ABC):
             refuse_seen_queries(self._test_protocols, self._method.seen_frames)
         if stage == "fit":
             self._label(self.trained_drives)
+            self._fit_frame_ids = np.concatenate(
+                [drive.frame_ids for drive in (*self.trained_drives, *drives_of(self._split[1]))]
+            )
 
     def _label(self, drives: list[Drive]) -> None:
         for drive in drives if self.check_poses else []:
@@ -199,6 +204,19 @@ class PlaceDataModule(LightningDataModule, ABC):
         validation = self.validation_protocols()
         return training_split(self.root, self.training_drives(), validation, self.spacing)
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"frames": hashlib.sha256(self._fit_frame_ids.tobytes()).hexdigest()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """On other frames, neither the schedule nor the best validation score so far would hold."""
+        trainer = self._attached_trainer
+        if trainer.state.fn == "fit" and state_dict != self.state_dict():
+            raise DataError(
+                f"{self.root}: its training or validation frames, or their poses, have changed since "
+                f"{trainer.default_root_dir} began. Restore them, or start a new run: delete that one, or pass its "
+                "best.ckpt as --ckpt_path."
+            )
+
     def train_dataloader(self) -> DataLoader:
         drives = self.trained_drives
         log.info(f"Training on {sum(map(len, drives))} frames of {', '.join(drive.name for drive in drives)}")
@@ -207,8 +225,7 @@ class PlaceDataModule(LightningDataModule, ABC):
             raise DataError(
                 f"{self.weather.folder}: no scans of the training drives. Add them, or simulate the weather."
             )
-        seen = [drive.frame_ids for drive in (*drives, *drives_of(self._split[1]))]
-        method.seen_frames = np.unique(np.concatenate([method.seen_frames, *seen]))
+        method.seen_frames = np.union1d(method.seen_frames, self._fit_frame_ids)
         settings = self.sampling, self.augmentation, method.preprocess, method.seed, method.needs_clear_pairs
         return self._loader(TrainingBatches(conditions, self._labels, *settings))
 

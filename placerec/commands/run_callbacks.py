@@ -43,6 +43,15 @@ class ExactResume(Callback):
                 f"{trainer.default_root_dir}: was trained on {ranks} devices, and its schedule does not fit "
                 f"{trainer.world_size}. Resume it on {ranks}, or start a new run with --ckpt_path and its best.ckpt."
             )
+        for unit, done, limit in [
+            ("epochs", checkpoint["epoch"] + 1, trainer.max_epochs),
+            ("steps", checkpoint["global_step"], trainer.max_steps),
+        ]:
+            if limit is not None and 0 <= limit < done:
+                raise ConfigError(
+                    f"{trainer.default_root_dir}: has trained for {done} {unit} already. "
+                    f"Raise --trainer.max_{unit}, or start a new run."
+                )
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # With max_steps, Lightning would take the ended epoch for an open one, and skip the hook that seeds the next.

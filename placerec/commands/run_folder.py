@@ -58,7 +58,7 @@ class RunFolder:
 
 @contextmanager
 def evaluating(request: Request, config: Config, needs_weights: bool) -> Iterator[RunFolder]:
-    """Only a run's best checkpoint, with that run's settings, is scored in the run's own folder."""
+    """Only a finished run's best checkpoint, with that run's settings, is scored in the run's own folder."""
     path = config["ckpt_path"]
     if not path and needs_weights and not request.untrained:
         run = request.run or runs.newest_run(request.runs_folder, {request.config_name, request.model_name} - {""})
@@ -66,6 +66,9 @@ def evaluating(request: Request, config: Config, needs_weights: bool) -> Iterato
         path = runs.best_checkpoint(run)
     checkpoint = read_checkpoint(path) if path else None
     own = _own_run(checkpoint, "best", request, config)
+    if own and (record := Record.of(own)) and not record.finished:
+        log.warning(f"{own}: has not finished training, so these results are of its best weights so far.")
+        own = None  # or they would lie beside later weights
     folder = RunFolder(own or runs.new_run(request.runs_folder, request.config_name), checkpoint, is_unused=not own)
     try:
         yield folder
@@ -86,6 +89,9 @@ def training(request: Request, config: Config, launched_ranks: int | None) -> It
             raise ConfigError(f"{run}: has other model or data settings. Resume it as it is, or pass --config too.")
     if run:  # its config has the sensor's settings filled in, and has forgotten the first weights
         first: Config = record.settings if (record := Record.of(run)) else settings | {"ckpt_path": None}
+        for key in ("seed_everything", "monitor"):
+            if settings[key] != first[key]:
+                raise ConfigError(f"{run}: began with --{key} {first[key]}. Resume it with that, or start a new run.")
         settings |= {"model": first["model"], "ckpt_path": first["ckpt_path"]}
         if runs.last_checkpoint(run).exists():  # which fixes their number
             settings["trainer"]["devices"] = first["trainer"]["devices"]

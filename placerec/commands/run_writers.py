@@ -58,11 +58,13 @@ class _Summaries(SummaryWriter):
 class _EventFile(FileWriter):
     def __init__(self, folder: Path) -> None:
         self.path = folder / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
-        self.add_event(Event(file_version="brain.Event:2"))
 
     def add_event(self, event: Event, step: int | None = None, walltime: float | None = None) -> None:
         event.wall_time, event.step = walltime or time.time(), int(step or 0)
         with reporting_failure(self.path, FULL_DISK_ADVICE):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self.path.open("ab") as file:
+                if not file.tell():  # not sooner, so that a refused command leaves an old run as it was
+                    header = Event(wall_time=event.wall_time, file_version="brain.Event:2")
+                    RecordWriter(file).write(header.SerializeToString())
                 RecordWriter(file).write(event.SerializeToString())

@@ -201,8 +201,40 @@ def test_one_run_is_trained_by_one_process(killed, fit, refusal, uninterrupted):
     assert_same_training(first.output(), uninterrupted("overlap_transformer"))
 
 
+def test_a_test_during_training_leaves_no_results_beside_later_weights(killed):
+    training = Job("fit", "--resume", env=fault("pause", STEP))
+    try:
+        assert eventually(Path("paused").exists)
+        testing = Job("test", "--evaluation.report", "false")
+        assert json.loads(testing.output())["queries"] and "has not finished training" in testing.err
+    finally:
+        Path("paused").unlink(missing_ok=True)
+    assert training.output() == str(killed)
+    (metrics,) = Path().glob("runs/*/metrics.json")
+    assert metrics.parent != killed
+
+
+@pytest.mark.parametrize("sequence", [pytest.param("03", marks=slow), "02"])
+def test_a_run_does_not_resume_on_other_frames(sequence, small_towns, run, refusal):
+    root = shutil.copytree(small_towns, Path("towns"))
+    folder = Path(run(*tiny_fit("overlap_transformer", root, "--trainer.max_epochs", 1)).strip())
+    before, longer = contents(folder), ("fit", "--resume", "--trainer.max_epochs", 2)
+    scan = max(root.glob(f"sequences/{sequence}/velodyne/*"))
+    scan.rename("aside")
+    assert f"have changed since {folder} began" in refusal(*longer)
+    assert contents(folder) == before
+    Path("aside").rename(scan)
+    assert run(*longer).strip() == str(folder)
+
+
 def test_sigterm_is_no_success(killed):
     assert Job("fit", "--resume", env=fault("terminate", STEP)).wait().status == -signal.SIGTERM
+
+
+def test_ctrl_c_is_no_success_and_the_run_goes_on_exactly(killed, uninterrupted):
+    stopped = Job("fit", "--resume", env=fault("interrupt", STEP, 3)).wait()
+    assert stopped.status == 1 and "Traceback" not in stopped.err
+    assert_same_training(Job("fit", "--resume").output(), uninterrupted("overlap_transformer"))
 
 
 @pytest.mark.parametrize(
@@ -257,3 +289,21 @@ def test_slips(refusal, killed):
     assert "is for `fit` alone" in refusal("test", "--resume")
     assert "no run to resume" in refusal("fit", "--resume", "--trainer.default_root_dir", "elsewhere")
     assert "other model or data settings" in refusal("fit", "--resume", "--model.margin", 0.1)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ("--seed_everything=1", "began with --seed_everything 0"),
+        ("--monitor=val/auc", "began with --monitor val/recall@1"),
+        ("--trainer.max_epochs=2", "3 epochs already"),
+        ("--trainer.max_steps=5", "6 steps already"),
+    ],
+)
+def test_settings_that_did_not_make_the_weights_never_enter_a_run(change, cause, uninterrupted, refusal):
+    finished = uninterrupted("overlap_transformer")
+    folder = shutil.copytree(finished, Path("runs", finished.name))
+    (folder / "metrics.json").write_text("{}")
+    before = contents("runs")
+    assert cause in refusal("fit", "--resume", change)
+    assert contents("runs") == before
