@@ -15,9 +15,6 @@ from PIL import Image
 import placerec
 from callbacks.retrieval import RetrievalEvaluation
 from datamodules.base import PlaceDataModule
-from placerec.simulation.camera_demo import EVALUATION_LAPS, write_laps
-from placerec.simulation.output import synthetic_dataset
-from placerec.simulation.town import Town
 from tests.builders import TINY
 from tests.splits.layouts import long_route, write_poses
 
@@ -32,19 +29,10 @@ METHODS = {
 BOUNDED = "recall@1", "recall@5", "recall@10", "recall@1%", "f1_max", "auc", "f1_max_official"
 
 
-@pytest.fixture(scope="module")
-def whole_towns(tmp_path_factory):
-    """Two laps of each: the first is the database, and the second queries it."""
-    root = tmp_path_factory.mktemp("laps") / "towns"
-    with synthetic_dataset(root) as folder:
-        for sequence in ("00", "02", "03"):
-            write_laps(folder, sequence, Town(int(sequence), blocks=1), list(EVALUATION_LAPS.values())[:2], 15.0)
-    return root
-
-
 @pytest.fixture
-def towns(whole_towns, tmp_path):
-    return Path(shutil.copytree(whole_towns, tmp_path / "towns"))
+def towns(small_towns, tmp_path):
+    """Two laps of each: the first is the database, and the second queries it."""
+    return Path(shutil.copytree(small_towns, tmp_path / "towns"))
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+from tests.commands.conftest import small_towns  # noqa: F401
