@@ -14,10 +14,11 @@ from plain import plain_describer, plain_overlap, plain_range_image
 from timing import compare, for_each
 
 from placerec.datasets import kitti
+from placerec.datasets.drive import Frame
 from placerec.datasets.recording import read_recording
 from placerec.methods.overlap_transformer import ImageSettings, OverlapTransformer
 from placerec.nn.overlap_transformer import NetworkSettings
-from placerec.nn.runtime import has_fast_bfloat16
+from placerec.nn.runtime import has_fast_bfloat16, run_in_torch
 from placerec.retrieval.matching import pair_overlaps
 
 
@@ -28,7 +29,7 @@ def time_describe(drive):
 
     def torch_bfloat16(points):
         with torch.autocast("cpu"):
-            return model.describe(points, exact=True)
+            return run_in_torch(model.network, model.preprocess(Frame(points))[None])
 
     ways = {
         "plain: NumPy sort, all rows, eager float32": plain_describer(model),

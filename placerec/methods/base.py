@@ -92,7 +92,8 @@ class Method(LightningModule, ABC):
         """
         if not exact and (describer := self._device_describer()):
             return describer([as_unfiltered_points(points)])[0]
-        inputs = self.preprocess(Frame(as_points(points), lambda: cameras))[None]
+        scan = as_unfiltered_points(points) if self.preprocess.ignores_invalid_points else as_points(points)
+        inputs = self.preprocess(Frame(scan, lambda: cameras))[None]
         if exact or not self._forward_is_network:
             module = self.network if self._forward_is_network else self
             with torch_state_lock, full_float32(self.device):

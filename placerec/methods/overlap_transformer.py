@@ -76,6 +76,8 @@ class RangeImagePreprocessor(Preprocessor):
     rows: int
     values: PixelValues
 
+    ignores_invalid_points = True
+
     def __call__(self, frame: Frame) -> np.ndarray:
         return self._pixel_values(self.projection(frame.points)[: self.rows], np)
 

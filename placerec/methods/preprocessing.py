@@ -27,6 +27,7 @@ class Preprocessor(ABC):
 
     accepts_bev: ClassVar[bool] = False  # whether a ready-made BEV can take the place of points
     cacheable: ClassVar[bool] = True  # False if it reads what `Source.fingerprint` does not cover, such as cameras
+    ignores_invalid_points: ClassVar[bool] = False  # True spares `describe` a pass over the scan
 
     @abstractmethod
     def __call__(self, frame: Frame) -> np.ndarray: ...
@@ -42,7 +43,7 @@ def as_points(array: np.ndarray, allow_empty: bool = False) -> np.ndarray:
 
 
 def as_unfiltered_points(array: np.ndarray, allow_empty: bool = False) -> np.ndarray:
-    """`as_points` with those that mark a missing return left in, for a device that drops them faster."""
+    """`as_points` with those that mark a missing return left in, for code that drops them as it goes."""
     points = np.require(array, np.float32, ["C", "W", "E"])
     if points.ndim != 2 or points.shape[1] not in (3, 4):
         raise DataError(f"A scan is an N×3 or N×4 array, not one of shape {points.shape}. See placerec.read_scan.")

@@ -92,7 +92,7 @@ def test_describe_follows_the_weights(model):
 
 def test_describe_takes_scans_as_users_hold_them(model):
     expected = model.describe(SCAN, exact=True)
-    with_gaps = np.vstack([SCAN, np.full((5, 4), np.nan), np.zeros((5, 4))])
+    with_gaps = np.vstack([SCAN, np.full((5, 4), np.nan), np.zeros((5, 4)), [[np.inf, 1, np.nan, 0], [3e38] * 4]])
     for scan in (with_gaps, SCAN[:, :3], np.asfortranarray(SCAN), SCAN.tolist()):
         np.testing.assert_array_equal(model.describe(scan, exact=True), expected)
 
