@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from placerec.device.graphs import Stream
-from placerec.nn.runtime import has_fast_bfloat16
+from placerec.nn.runtime import runs_in_bfloat16
 
 _LEAST_CAPACITY, _POINTS_AT_ONCE = 2**14, 2**23
 
@@ -23,14 +23,14 @@ class DeviceDescriber:
 
     Args:
         project: B×N×4 points, padded with NaN, to the network's inputs.
-        network: A copy to keep, on the device. Its matrices are rounded to bfloat16 where the device has that.
+        network: A copy to keep, on the device. Its matrices are rounded to bfloat16 if it `runs_in_bfloat16`.
         batch_size: The most scans in one pass: a power of two.
         capturable: Whether the network keeps the rules of `Stream.captured`.
     """
 
     def __init__(self, project: Step, network: nn.Module, batch_size: int, capturable: bool = True) -> None:
         device = next(network.parameters()).device
-        bfloat16 = has_fast_bfloat16(device.type)
+        bfloat16 = runs_in_bfloat16(network)
         for layer in network.eval().modules() if bfloat16 else ():
             if isinstance(layer, nn.Linear | nn.Conv2d):  # or autocast would round them again in every pass
                 layer.bfloat16()

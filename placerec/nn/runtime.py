@@ -35,6 +35,11 @@ def has_fast_bfloat16(device_type: str) -> bool:
     return device_type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
+def runs_in_bfloat16(network: nn.Module) -> bool:
+    """Where its device is fast at that, unless the network sets `bfloat16_safe` to False."""
+    return getattr(network, "bfloat16_safe", True) and has_fast_bfloat16(next(network.parameters()).device.type)
+
+
 def fast_runner(network: nn.Module, example: np.ndarray) -> Runner:
     """A frozen copy of `network` for inputs shaped like `example`: OpenVINO on an x86 CPU, torch elsewhere."""
     network = copy.deepcopy(network).eval()
@@ -85,7 +90,7 @@ def _openvino_runner(network: nn.Module, example: np.ndarray) -> Runner:
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),
         "ENABLE_CPU_PINNING": False,  # or two processes would pin themselves to the same cores
-        "INFERENCE_PRECISION_HINT": "bf16" if has_fast_bfloat16("cpu") else "f32",
+        "INFERENCE_PRECISION_HINT": "bf16" if runs_in_bfloat16(network) else "f32",
     }
     compiled = core.compile_model(graph, "CPU", options)
     request, one_thread_at_a_time = compiled.create_infer_request(), threading.Lock()

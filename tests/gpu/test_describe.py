@@ -23,7 +23,7 @@ def scans(device, monkeypatch):
     """On the CPU, models are sent down the GPU's route too, and compute there in float32."""
     if device == "cpu":
         monkeypatch.setattr(Method, "_device_describer", lambda self: self._kept("test", self.make_device_describer))
-        monkeypatch.setattr(describer, "has_fast_bfloat16", lambda _: False)
+        monkeypatch.setattr(describer, "runs_in_bfloat16", lambda _: False)
     return town_scans(5, 1901 if device == "cuda" else 331)
 
 
@@ -63,7 +63,7 @@ def test_each_denoiser(denoiser, scans, device):
 
 def test_mixed_precision_is_within_the_official_descriptors_tolerance(shared, device, tmp_path, monkeypatch):
     if device == "cpu":
-        monkeypatch.setattr(describer, "has_fast_bfloat16", lambda _: True)
+        monkeypatch.setattr(describer, "runs_in_bfloat16", lambda _: True)
     expected = np.load(shared / "expected/overlap_transformer.npz")
     model = placerec.load(official_checkpoint(shared, "kitti", tmp_path / "kitti.pth.tar")).to(device)
     scans = [read_scan(shared / f"kitti/sequences/00/velodyne/{frame:06d}.bin") for frame in expected["frames"]]

@@ -77,6 +77,13 @@ def test_every_path_gives_the_float32_descriptor_from_any_thread(
     assert np.linalg.norm(np.diff(expected, axis=0), axis=2).min() > 0.03  # so a mix-up would show
 
 
+def test_a_network_with_batch_norm_is_not_rounded(images):
+    torch.manual_seed(0)
+    settings = NetworkSettings(token_width=64, feature_width=128, clusters=4, batch_norm=True)
+    network = OverlapTransformerNetwork(settings, height=16).eval()
+    assert np.linalg.norm(fast_runner(network, images[0])(images[0]) - run_in_torch(network, images[0])) < 1e-5
+
+
 @on_x86
 def test_an_operation_that_openvino_lacks_gets_a_message():
     class Exotic(torch.nn.Linear):
