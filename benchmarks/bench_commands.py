@@ -25,7 +25,9 @@ def time_mapping(size, last_scan):
         "NumPy reads the scans": python(READ.format(":")),
         "check": Command("check", "drive", "--picture", "check.png", overwrite),
         "map": Command("map", "drive", "--out", "town.map", overwrite),
-        "map without poses (KISS-ICP cached)": Command("map", "drive/scans", "--out", "odometry.map", overwrite),
+        "map without poses, once the odometry is cached": Command(
+            "map", "drive/scans", "--out", "odometry.map", overwrite
+        ),
         "loops": Command("loops", "drive", "--out", "loops.csv", "--poses-out", "poses.txt", overwrite),
     }
     compare(f"{size}: a whole drive", ways, rounds=2)

@@ -3,7 +3,6 @@
 python benchmarks/bench_locate.py [FOLDER], where FOLDER holds kitti, kitti_drive and nclt_drive
 """
 
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -13,7 +12,7 @@ from drift import score_loops
 from plain import plain_range_image
 from scan_context import ScanContextIndex, scan_context
 from sensors import Lidar, pose_error, spinning
-from timing import measure, print_table
+from timing import Command, measure, print_table
 
 from placerec import Map, read_scan
 from placerec.datasets import kitti
@@ -94,8 +93,7 @@ def time_locating(folder, path):
         "locate, unknown": lambda: locate(outside, False),
     }
     print_table(f"A full KITTI scan among {PLACES} places", measure(ways), len(inside), "scan")
-    command = [sys.executable, Path(__file__).parents[1] / "main.py", "locate", path, known[-1]]
-    start = {"placerec locate": lambda: subprocess.run(command, check=True, capture_output=True)}
+    start = {"placerec locate": Command("locate", path, known[-1])}
     print_table("From starting the command to its exit", measure(start, rounds=3), 1, "scan")
 
 

@@ -3,10 +3,12 @@
 python benchmarks/bench_overlap_transformer.py [KITTI_ROOT [DRIVE]]    # DRIVE: more KITTI scans with poses, to label
 """
 
+import copy
 import sys
 from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -17,6 +19,7 @@ from placerec.datasets import kitti
 from placerec.datasets.drive import Frame
 from placerec.datasets.recording import read_recording
 from placerec.methods.overlap_transformer import ImageSettings, OverlapTransformer
+from placerec.nn.int8 import has_fast_int8
 from placerec.nn.overlap_transformer import NetworkSettings
 from placerec.nn.runtime import has_fast_bfloat16, run_in_torch
 from placerec.retrieval.matching import pair_overlaps
@@ -31,11 +34,20 @@ def time_describe(drive):
         with torch.autocast("cpu"):
             return run_in_torch(model.network, model.preprocess(Frame(points))[None])
 
+    def compiled_for(machine, **capabilities):
+        """`describe` by the route that it would choose on another processor."""
+        other = copy.deepcopy(model)
+        with patch("platform.machine", lambda: machine), patch("torch.cpu.get_capabilities", lambda: capabilities):
+            other.describe(scans[0])
+        return other.describe
+
     ways = {
         "plain: NumPy sort, all rows, eager float32": plain_describer(model),
-        "describe(exact=True): eager float32": lambda points: model.describe(points, exact=True),
+        "describe as on Arm: eager float32": compiled_for("aarch64"),
         **({"eager bfloat16": torch_bfloat16} if has_fast_bfloat16("cpu") else {}),
-        "describe: OpenVINO": model.describe,
+        "describe as without VNNI or bfloat16": compiled_for("x86_64"),
+        **({"describe as with VNNI alone": compiled_for("x86_64", avx_vnni=True)} if has_fast_int8() else {}),
+        "describe": model.describe,
     }
     compare("Points to descriptor", for_each(ways, scans), len(scans), "scan", rounds=15)
 

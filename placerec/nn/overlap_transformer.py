@@ -1,7 +1,7 @@
 """The OverlapTransformer network (Ma et al., 2022, section III)."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -94,8 +94,9 @@ def rows_read(layers: list[Layer]) -> int:
 class OverlapTransformerNetwork(nn.Module):
     """B×H×W range images to B×D unit descriptors. No step depends on the order of the columns."""
 
-    # NetVLAD's projection is not: nothing averages its rounding, which moves the descriptor by 0.016.
-    int8_safe = ("transformer", "mix")
+    # Only `mix` has no residual path around it, and so needs its mean exact. NetVLAD's projection stays out: nothing
+    # averages its rounding, which moves the descriptor by 0.016.
+    int8_safe: ClassVar = {"transformer": False, "mix": True}
 
     def __init__(self, settings: NetworkSettings, height: int) -> None:
         super().__init__()

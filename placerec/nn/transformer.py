@@ -8,7 +8,7 @@ _FEW_TOKENS = 256
 
 def self_attention(qkv: Tensor, heads: int) -> Tensor:
     """B×N×3C queries, keys and values to B×N×C."""
-    q, k, v = (part.unflatten(2, (heads, -1)).transpose(1, 2) for part in qkv.chunk(3, dim=2))
+    q, k, v = qkv.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4).unbind()
     if q.is_cpu and q.requires_grad and qkv.shape[1] <= _FEW_TOKENS:  # the fused backward pass is 5 times slower there
         attended = (q * q.shape[-1] ** -0.5 @ k.transpose(2, 3)).softmax(dim=-1) @ v
     else:

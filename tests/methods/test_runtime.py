@@ -97,5 +97,5 @@ def test_an_operation_that_openvino_lacks_gets_a_message():
 def test_int8_keeps_what_tokens_share_exact():
     torch.manual_seed(0)
     linear, tokens = torch.nn.Linear(64, 64), 10 * torch.randn(1, 1, 64) + torch.randn(1, 500, 64)
-    error = (Int8Linear(linear)(tokens) - linear(tokens)).detach()
+    error = (Int8Linear(linear, exact_mean=True)(tokens) - linear(tokens)).detach()
     assert 1e-3 < error.abs().max() < 0.03 and error.mean(dim=1).abs().max() < 1e-3
