@@ -54,7 +54,7 @@ bench: setup
 	$(BIN)/python benchmarks/bench_commands.py
 	$(BIN)/python benchmarks/bench_training.py
 	$(BIN)/python benchmarks/bench_loaders.py
-	$(BIN)/python benchmarks/bench_large_maps.py
+	$(BIN)/python benchmarks/bench_large_maps.py --data "$(DATA)"
 	$(BIN)/python benchmarks/bench_export.py
 	$(BIN)/python benchmarks/bench_indexing.py
 	$(BIN)/python benchmarks/bench_reranking.py
