@@ -10,6 +10,9 @@ import torch
 from placerec.datasets.drive import Drive, Source
 from placerec.geometry.transforms import pose
 from placerec.simulation import demo
+from placerec.simulation.layouts.kitti import write_sequence
+from placerec.simulation.output import synthetic_dataset
+from placerec.simulation.town import Town
 
 TINY = Path(__file__).with_name("tiny_overlap_transformer.yaml")
 
@@ -37,6 +40,14 @@ def along(*corners, step=1.0):
     travelled = np.r_[0, np.cumsum(np.linalg.norm(np.diff(corners, axis=0), axis=1))]
     stops = np.arange(0, travelled[-1], step)
     return np.column_stack([np.interp(stops, travelled, axis) for axis in corners.T])
+
+
+def miniature_demo(root, spacing):
+    """The demo's dataset with one block a town, and one town to train in."""
+    with synthetic_dataset(root) as folder:
+        for sequence in ("00", "02", "03"):
+            write_sequence(folder, sequence, Town(int(sequence), blocks=1), demo.SENSOR.projection, spacing)
+    return root
 
 
 def official_checkpoint(shared, network, path):

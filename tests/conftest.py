@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 
 from placerec.cli import main
+from placerec.simulation.camera_demo import EVALUATION_LAPS, write_laps
+from placerec.simulation.output import synthetic_dataset
+from placerec.simulation.town import Town
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
@@ -20,6 +23,16 @@ def shared():
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
     os.environ["PLACEREC_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def small_towns(tmp_path_factory):
+    """Two laps of three towns, with a camera: data that both demo datamodules read."""
+    root = tmp_path_factory.mktemp("small_towns") / "towns"
+    with synthetic_dataset(root) as folder:
+        for sequence in ("00", "02", "03"):
+            write_laps(folder, sequence, Town(int(sequence), blocks=1), list(EVALUATION_LAPS.values())[:2], 15.0)
+    return root
 
 
 @pytest.fixture

@@ -14,11 +14,7 @@ from tensorboard.util.tensor_util import make_ndarray
 
 import placerec
 from placerec.cache import cache_root
-from placerec.simulation import demo
-from placerec.simulation.layouts.kitti import write_sequence
-from placerec.simulation.output import synthetic_dataset
-from placerec.simulation.town import Town
-from tests.builders import TINY
+from tests.builders import TINY, miniature_demo
 
 MAIN = Path(__file__).parents[2] / "main.py"
 
@@ -26,10 +22,7 @@ MAIN = Path(__file__).parents[2] / "main.py"
 @pytest.fixture(scope="module")
 def towns(tmp_path_factory):
     """The demo's dataset in miniature, with an odd number of test frames."""
-    root = tmp_path_factory.mktemp("towns") / "towns"
-    with synthetic_dataset(root) as folder:
-        for sequence in ("00", "02", "03"):
-            write_sequence(folder, sequence, Town(int(sequence), blocks=1), demo.SENSOR.projection, 2.0)
+    root = miniature_demo(tmp_path_factory.mktemp("towns") / "towns", spacing=2.0)
     scans = sorted(root.glob("sequences/00/velodyne/*.bin"))
     if len(scans) % 2 == 0:
         scans[-1].unlink()

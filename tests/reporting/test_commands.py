@@ -15,12 +15,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from callbacks import report
 from placerec.datasets import kitti
 from placerec.geometry.bev import BevProjection
-from placerec.simulation import demo
 from placerec.simulation.camera_demo import EVALUATION_LAPS, write_laps
-from placerec.simulation.layouts.kitti import write_sequence
 from placerec.simulation.output import synthetic_dataset
 from placerec.simulation.town import Town
-from tests.builders import TINY
+from tests.builders import TINY, miniature_demo
 from tests.reporting.pages import HOSTILE, Page, picture_of, text_of
 
 TESTS = Path(__file__).parents[1]
@@ -29,11 +27,7 @@ REPORT = "--evaluation.report", "true"
 
 @pytest.fixture(scope="module")
 def towns(tmp_path_factory):
-    root = tmp_path_factory.mktemp("report") / "towns"
-    with synthetic_dataset(root) as folder:
-        for sequence in ("00", "02", "03"):
-            write_sequence(folder, sequence, Town(int(sequence), blocks=1), demo.SENSOR.projection, 3.0)
-    return root
+    return miniature_demo(tmp_path_factory.mktemp("report") / "towns", spacing=3.0)
 
 
 def tiny(root):

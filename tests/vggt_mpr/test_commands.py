@@ -14,10 +14,8 @@ import placerec
 from placerec.datasets import kitti
 from placerec.errors import CheckpointError
 from placerec.methods.vggt_mpr.vggt_engine import VggtEngine
-from placerec.simulation.camera_demo import EVALUATION_LAPS, write_laps
 from placerec.simulation.options import Options
 from placerec.simulation.output import synthetic_dataset
-from placerec.simulation.town import Town
 
 MAIN = Path(__file__).parents[2] / "main.py"
 TINY = "--config", Path(__file__).with_name("tiny.yaml")
@@ -25,13 +23,8 @@ LIGHT = "light (random DINOv2, not VGGT)"
 
 
 @pytest.fixture(scope="module")
-def towns(tmp_path_factory):
-    """The camera demo in miniature, with only the first lap of queries."""
-    root = tmp_path_factory.mktemp("camera_demo") / "towns"
-    with synthetic_dataset(root) as folder:
-        for sequence in ("00", "02", "03"):
-            write_laps(folder, sequence, Town(int(sequence), blocks=1), list(EVALUATION_LAPS.values())[:2], 15.0)
-    return root
+def towns(small_towns, tmp_path_factory):
+    return shutil.copytree(small_towns, tmp_path_factory.mktemp("camera_demo") / "towns")
 
 
 def demo(root):

@@ -1,1 +1,0 @@
-from tests.commands.conftest import small_towns  # noqa: F401
