@@ -24,7 +24,7 @@ def estimate_up(guesses: np.ndarray, positions: np.ndarray) -> np.ndarray:
     least_travelled *= np.copysign(1, least_travelled @ guesses.sum(axis=0))
     candidates = np.vstack([clusters / np.linalg.norm(clusters, axis=1, keepdims=True), least_travelled])
     votes = np.append(agree.sum(axis=1), 0.9)  # The 0.9 lets any scan's guess win on a straight road.
-    up = candidates[np.argmax(votes * np.exp(-10 * np.vecdot(candidates @ travel, candidates)))]
+    up = candidates[np.argmax(votes * np.exp(-10 * (candidates @ travel * candidates).sum(axis=-1)))]
     return nearest_axis(up) if np.abs(up).max() > _MIN_AXIS_COSINE else up
 
 

@@ -19,7 +19,7 @@ def body_velocities(times: np.ndarray, T_world_body: np.ndarray) -> np.ndarray:
     before, after = np.maximum(index - 1, 0), np.minimum(index + 1, len(times) - 1)
     R_world_body, positions = T_world_body[:, :3, :3], T_world_body[:, :3, 3]
     moved = np.einsum("nji,nj->ni", R_world_body, positions[after] - positions[before])
-    turned = Rotation.from_matrix(R_world_body[before].mT @ R_world_body[after]).as_rotvec()
+    turned = Rotation.from_matrix(R_world_body[before].swapaxes(-1, -2) @ R_world_body[after]).as_rotvec()
     elapsed = (times[after] - times[before])[:, None]
     return np.hstack([moved, turned]) / np.where(elapsed > 0, elapsed, np.inf)
 

@@ -32,12 +32,12 @@ def adjoint(T_a_b: np.ndarray) -> np.ndarray:
 def moved_covariance(T_a_b: np.ndarray, covariance_b: np.ndarray) -> np.ndarray:
     """A twist's covariance in frame a."""
     jacobian = adjoint(T_a_b)
-    return jacobian @ covariance_b @ jacobian.mT
+    return jacobian @ covariance_b @ jacobian.swapaxes(-1, -2)
 
 
 def chi_squared(twists: np.ndarray, covariances: np.ndarray) -> np.ndarray:
     """The squared Mahalanobis length of each twist."""
-    return np.vecdot(twists, np.linalg.solve(covariances, twists[..., None])[..., 0])
+    return (twists * np.linalg.solve(covariances, twists[..., None])[..., 0]).sum(axis=-1)
 
 
 def world_covariance(T_world_lidar: np.ndarray, covariance: np.ndarray) -> np.ndarray:

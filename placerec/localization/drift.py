@@ -112,11 +112,15 @@ class Drift:
         start, stop = int(min(first.min(), second.min())), int(max(first.max(), second.max()))
         T = np.linalg.inv(self.T_world_lidar[start]) @ self.T_world_lidar[start : stop + 1]
         jacobians, none = adjoint(T[1:]), np.zeros((1, 6, 6))
-        walk = np.concatenate([none, np.cumsum(jacobians * self.variances[start:stop, None] @ jacobians.mT, axis=0)])
+        walk = np.concatenate(
+            [none, np.cumsum(jacobians * self.variances[start:stop, None] @ jacobians.swapaxes(-1, -2), axis=0)]
+        )
         lever = np.concatenate([none, np.cumsum(jacobians * _step_lengths(T)[:, None, None], axis=0)]) * self.bias
         low, high = np.minimum(first, second) - start, np.maximum(first, second) - start
         shared = lever[high] - lever[low]
-        result = moved_covariance(np.linalg.inv(T[second - start]), walk[high] - walk[low] + shared @ shared.mT)
+        result = moved_covariance(
+            np.linalg.inv(T[second - start]), walk[high] - walk[low] + shared @ shared.swapaxes(-1, -2)
+        )
         # A large turn moves a pose along an arc, which leaves the straight line that this covariance describes.
         turn, shift = (np.trace(result[..., part, part], axis1=-2, axis2=-1) for part in (slice(3), slice(3, 6)))
         result[..., 3:, 3:] += (turn * shift)[..., None, None] * np.eye(3)
@@ -146,7 +150,7 @@ class Drift:
                 covariances[index] -= gain @ covariances[index]
         T_steps = np.array([step.T_earlier_later for step in steps]).reshape(-1, 4, 4) @ from_twist(corrections)
         rows = np.arange(len(steps))
-        return edges_between(rows, rows + 1, STEP, T_steps, (covariances + covariances.mT) / 2)
+        return edges_between(rows, rows + 1, STEP, T_steps, (covariances + covariances.swapaxes(-1, -2)) / 2)
 
 
 def _step_lengths(T_world_lidar: np.ndarray) -> np.ndarray:

@@ -279,7 +279,7 @@ def require_replaceable(path: Path) -> None:
 def _are_poses(T: np.ndarray) -> np.ndarray:
     """Which of N×4×4 matrices are finite rigid motions, to the few digits that a pose file may have."""
     R = np.nan_to_num(T[:, :3, :3], posinf=0, neginf=0)
-    is_rotation = (np.abs(R @ R.mT - np.eye(3)).max(axis=(1, 2)) <= 0.02) & (np.linalg.det(R) > 0)
+    is_rotation = (np.abs(R @ R.swapaxes(-1, -2) - np.eye(3)).max(axis=(1, 2)) <= 0.02) & (np.linalg.det(R) > 0)
     return is_rotation & np.isfinite(T).all(axis=(1, 2)) & (np.abs(T[:, 3] - (0, 0, 0, 1)).max(axis=1) <= 1e-5)
 
 

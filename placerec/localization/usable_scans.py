@@ -50,7 +50,7 @@ def _travel_without_their_poses(drive: Drive, scans: dict[int, np.ndarray]) -> b
     centres = {frame: np.median(scan, axis=0) for frame, scan in scans.items()}
     stored, T_world_lidar = np.array(list(centres.values())), drive.T_world_lidar[list(centres)]
     T_first_lidar = np.linalg.inv(T_world_lidar[0]) @ T_world_lidar
-    moved = np.vecdot(T_first_lidar[:, :3, :3], stored[:, None]) + T_first_lidar[:, :3, 3] - stored
+    moved = np.einsum("nij,nj->ni", T_first_lidar[:, :3, :3], stored) + T_first_lidar[:, :3, 3] - stored
     travel = np.linalg.norm(stored.std(axis=0))
     if travel < max(_MIN_TRAVEL, _CLEARLY * np.linalg.norm(moved.std(axis=0))):
         return False
