@@ -55,11 +55,7 @@ class ThinnedScan:
 
     @classmethod
     def of(cls, points: np.ndarray, voxel: float) -> "ThinnedScan":
-        centroids, counts = voxel_downsample(points, voxel)
-        ranges = lengths(centroids)
-        in_range = (ranges > NEAR_VOXELS * voxel) & (ranges < FAR_VOXELS * voxel)
-        centroids = centroids.compress(in_range, axis=0)
-        centroids = centroids.compress(~is_weather_noise(centroids, counts[in_range], voxel), axis=0)
+        centroids = thinned_points(points, voxel)
         return cls(centroids, find_patches(centroids, voxel), voxel)
 
     @cached_property
@@ -82,6 +78,15 @@ class ThinnedScan:
         upright = downsample_to(points.compress(is_upright, axis=0), self.voxel, MAX_UPRIGHT)
         flat = downsample_to(points.compress(~is_upright, axis=0), self.voxel, MAX_FLAT)
         return Scene(upright, flat, up, self.voxel)
+
+
+def thinned_points(points: np.ndarray, voxel: float) -> np.ndarray:
+    """The M×3 centroids of a scan's voxels that are in range, and are no weather noise."""
+    centroids, counts = voxel_downsample(points, voxel)
+    ranges = lengths(centroids)
+    in_range = (ranges > NEAR_VOXELS * voxel) & (ranges < FAR_VOXELS * voxel)
+    centroids = centroids.compress(in_range, axis=0)
+    return centroids.compress(~is_weather_noise(centroids, counts[in_range], voxel), axis=0)
 
 
 def choose_voxel(scans: Sequence[np.ndarray]) -> float:

@@ -8,7 +8,7 @@ from placerec.geometry.voxels import lengths
 
 _BAND_VOXELS = 4  # the width of the bands of range in which the expected density is estimated
 _MIN_DENSITY = 0.12  # A voxel with less than this share of the expected points is noise.
-_DOWNSAMPLED_COUNT = 3  # A scan that was already downsampled may have this many points a voxel at any range.
+DOWNSAMPLED_COUNT = 3  # A scan that was already downsampled may have this many points a voxel at any range.
 _MAX_RANGE = 18.0  # metres; farther particles seldom return enough light
 _PIXELS = 60  # in 180°, of the grid of directions
 _SHELLS, _SHELL_RATIO = 12, 1.25  # Range is split into this many shells, whose radii grow by this factor.
@@ -23,12 +23,12 @@ def is_weather_noise(centroids: np.ndarray, counts: np.ndarray, voxel: float) ->
     """
     ranges = lengths(centroids)
     bands = (ranges / (_BAND_VOXELS * voxel)).astype(np.intp)
-    density = np.bincount(bands, counts**2, 1) / np.maximum(np.bincount(bands, counts, 1), 1) - _DOWNSAMPLED_COUNT
+    density = np.bincount(bands, counts**2, 1) / np.maximum(np.bincount(bands, counts, 1), 1) - DOWNSAMPLED_COUNT
     # The nearest bands may hold only particles, so their expected density is extrapolated from farther bands.
     distances = np.arange(len(density)) + 1
     expected = (np.maximum.accumulate((density * distances)[::-1])[::-1] / distances)[bands]
     is_sparse = (counts < 0.5 * expected) | (_points_behind(centroids, ranges, counts) >= _MIN_PASSING * counts)
-    return (counts < _MIN_DENSITY * expected) | (is_sparse & (counts <= 2) & (ranges < _MAX_RANGE))
+    return (counts < _MIN_DENSITY * expected) | (is_sparse & (counts < DOWNSAMPLED_COUNT) & (ranges < _MAX_RANGE))
 
 
 def _points_behind(centroids: np.ndarray, ranges: np.ndarray, counts: np.ndarray) -> np.ndarray:
