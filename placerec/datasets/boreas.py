@@ -50,7 +50,7 @@ def read_sensor_poses(path: Path) -> SensorPoses:
     table = table[rows]
     R_sensor_world = rotation_from_rpy(table[:, 7:10])
     linear, angular = np.einsum("nij,nj->ni", R_sensor_world, table[:, 4:7]), table[:, [12, 11, 10]]
-    return SensorPoses(stamps, pose(R_sensor_world.mT, table[:, 1:4]), np.hstack([linear, angular]))
+    return SensorPoses(stamps, pose(R_sensor_world.swapaxes(1, 2), table[:, 1:4]), np.hstack([linear, angular]))
 
 
 @dataclass(frozen=True, eq=False)

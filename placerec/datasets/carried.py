@@ -62,6 +62,11 @@ class _WithoutCells(DerivedSource):
         points = self.original.points(row)
         return points[~self.cells.flat[_cells(points)]]
 
+    def sweep(self, row: int) -> tuple[np.ndarray, np.ndarray | None]:
+        points, offsets = self.original.sweep(row)
+        kept = ~self.cells.flat[_cells(points)]
+        return points[kept], None if offsets is None else offsets[kept]
+
     def fingerprint(self, row: int) -> str:
         return f"{scan_key(self.original, row)}:{digest([np.flatnonzero(self.cells)])}"
 

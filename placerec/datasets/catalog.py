@@ -43,7 +43,11 @@ class Contents:
 
 
 def recognise(
-    path: Path, reader: str | None = None, odometry_frames: slice = slice(None), **recording_options: Any
+    path: Path,
+    reader: str | None = None,
+    odometry_frames: slice = slice(None),
+    estimate_poses: bool = True,
+    **recording_options: Any,
 ) -> Contents:
     """`reader` names a dataset or a module. With options for `read_recording`, the path is taken for a recording."""
     if reader and recording_options:
@@ -55,7 +59,7 @@ def recognise(
                 return Contents(getattr(module, "TITLE", key), dict(drives))
     if reader:
         raise ConfigError(f"{path}: {reader} finds no drive there. Pass the dataset's folder, or another `reader=`.")
-    drive = read_recording(path, odometry_frames=odometry_frames, **recording_options)
+    drive = read_recording(path, odometry_frames=odometry_frames, estimate_poses=estimate_poses, **recording_options)
     return Contents("a recording", {drive.name: lambda: drive})
 
 

@@ -39,6 +39,10 @@ class Source(ABC):
     def points(self, row: int) -> np.ndarray:
         """N×4 float32, finite, in the LiDAR's frame. N may be 0."""
 
+    def sweep(self, row: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """The points and, if they are timed but not deskewed yet, each one's (N,) seconds after the frame's time."""
+        return self.points(row), None
+
     def fingerprint(self, row: int) -> str:
         """A hash of the scan, read once in a command. placerec's own readers override it, to avoid the read."""
         # The source is remembered too, so that its id cannot pass to another.

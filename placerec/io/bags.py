@@ -9,15 +9,12 @@ from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from placerec.files import file_stamp
 from placerec.io.bag_storage import STORAGES, Storage, decompress
-from placerec.io.clouds import Cloud, cloud_from_fields
-from placerec.io.limits import check_point_count, parsing
+from placerec.io.limits import parsing
+from placerec.io.messages import LIVOX_TYPES, decode_livox
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # A ROS 2 bag may compress each message by itself.
-_POINT_FIELD_TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 8: "f8", 9: "i8", 10: "u8"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,33 +52,10 @@ class Bag:
 
     def _decode(self, number: int, topic: str, content: bytes, is_ros1: bool) -> Any:
         name = self._types_by_file[number][topic]
-        if is_ros1:
-            return _typestore(True).deserialize_ros1(content, name)
-        if content.startswith(_ZSTD_MAGIC):
+        if not is_ros1 and content.startswith(_ZSTD_MAGIC):
             content = decompress(self.files[number], "zstd", content)
-        return _typestore(False).deserialize_cdr(content, name)
-
-
-def stamp_of(message: Any) -> int:
-    """The time stamp in a message's header, in nanoseconds."""
-    return message.header.stamp.sec * 10**9 + message.header.stamp.nanosec
-
-
-def cloud_from_message(origin: str, message: Any) -> Cloud:
-    """The cloud in a sensor_msgs/PointCloud2."""
-    shape = message.height, message.width
-    check_point_count(origin, shape[0] * shape[1])
-    order = ">" if message.is_bigendian else "<"
-    strides = max(message.row_step if message.height > 1 else 0, message.width * message.point_step), message.point_step
-    fields = {name: np.empty(0, np.float32) for name in "xyz"}
-    if all(shape):
-        with parsing(origin, "a point cloud", "Check the driver that published it."):
-            types = [np.dtype(order + _POINT_FIELD_TYPES[field.datatype]) for field in message.fields]
-            fields = {
-                field.name: np.ndarray(shape, kind, message.data, field.offset, strides).reshape(-1)
-                for field, kind in zip(message.fields, types, strict=True)
-            }
-    return cloud_from_fields(origin, fields)
+        deserialize = _typestore(True).deserialize_ros1 if is_ros1 else _typestore(False).deserialize_cdr
+        return decode_livox(content, is_ros1, deserialize) if name in LIVOX_TYPES else deserialize(content, name)
 
 
 @contextmanager

@@ -13,6 +13,8 @@ _TIME_FIELDS = (
     *("offset_time", "time_offset", "point_time_offset", "gps_time"),
 )
 _MAX_SWEEP_SECONDS = 0.5  # Common LiDARs sweep at 5 Hz or faster.
+_USUAL_SWEEP_SECONDS = 0.1
+_STRAY_SHARE = 0.02  # This share of the times, at either end, has no say in the length of the sweep.
 _MAX_NEAREST_RETURN = 500.0  # metres; a scan with nothing nearer to its origin was not taken from there
 
 
@@ -51,7 +53,7 @@ class Cloud:
 
 
 def cloud_from_fields(origin: object, fields: Mapping[str, np.ndarray]) -> Cloud:
-    """A cloud from (N,) arrays by name. Points without a return are dropped."""
+    """A cloud from (N,) arrays by name. Points without a return, or with a time far outside the sweep, are dropped."""
     fields = {name.lower().removeprefix("scalar_"): values for name, values in fields.items()}
     if not {"x", "y", "z"} <= fields.keys():
         raise DataError(f"{origin}: has the fields {', '.join(fields)}, not x, y and z. Export it as a point cloud.")
@@ -68,7 +70,11 @@ def cloud_from_fields(origin: object, fields: Mapping[str, np.ndarray]) -> Cloud
     if "time_sec" in fields and "time_nsec" in fields:
         fields["time"] = fields["time_sec"] + 1e-9 * fields["time_nsec"]
     time = next((name for name in _TIME_FIELDS if name in fields), None)
-    return Cloud(str(origin), points, _seconds(fields[time][kept]) if time else None)
+    if time is None or (timing := _seconds(fields[time][kept])) is None:
+        return Cloud(str(origin), points)
+    seconds, in_sweep = timing
+    kept = slice(None) if in_sweep.all() else in_sweep
+    return Cloud(str(origin), points[kept], seconds[kept])
 
 
 def fields_of(records: np.ndarray) -> dict[str, np.ndarray]:
@@ -97,12 +103,23 @@ def scale_intensity(intensity: np.ndarray) -> None:
     np.clip(intensity, 0, 1, out=intensity)
 
 
-def _seconds(raw: np.ndarray) -> np.ndarray | None:
-    """Point times in seconds, or None if they are too coarse. Their unit is inferred from the sweep's length."""
-    if not len(raw) or not np.isfinite(raw).all():
+def _seconds(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Point times in seconds and a mask of those within the sweep, or None if the times are too coarse.
+
+    Their unit is inferred from the sweep's length.
+    """
+    if not len(raw):
         return None
-    times = raw.astype(np.float64)
-    span = float(times.max()) - float(times.min())
-    resolution = np.spacing(np.abs(raw).max()) if raw.dtype.kind == "f" else 1
-    unit = next((unit for unit in (1, 1e-3, 1e-6, 1e-9) if span * unit <= _MAX_SWEEP_SECONDS), None)
-    return times * unit if unit and span > 10 * float(resolution) else None
+    sample = np.sort(raw[:: max(1, len(raw) // 1024)])  # NaN sorts last.
+    strays = int(_STRAY_SHARE * len(sample))
+    ends = sample[[strays, -1 - strays]]
+    if not np.isfinite(ends).all():
+        return None
+    first, last = map(float, ends)
+    resolution = float(np.spacing(np.abs(ends).max())) if raw.dtype.kind == "f" else 1
+    unit = next((unit for unit in (1, 1e-3, 1e-6, 1e-9) if (last - first) * unit <= _MAX_SWEEP_SECONDS), None)
+    if unit is None or last - first <= 10 * resolution:
+        return None
+    with np.errstate(invalid="ignore"):
+        seconds, margin = raw.astype(np.float64) * unit, max((last - first) * unit, _USUAL_SWEEP_SECONDS)
+    return seconds, (seconds >= first * unit - margin) & (seconds <= last * unit + margin)

@@ -108,7 +108,7 @@ def _from_matrices(origin: object, rows: np.ndarray) -> np.ndarray:
     _require_finite(origin, rows)
     T = pose_from_rows(rows[:, :12])
     R = T[:, :3, :3].clip(-2, 2)
-    error = np.abs(R @ R.mT - np.eye(3)).max(axis=(1, 2))
+    error = np.abs(R @ R.swapaxes(1, 2) - np.eye(3)).max(axis=(1, 2))
     is_rigid = (error <= _ROTATION_TOLERANCE) & (np.linalg.det(R) > 0)
     if rows.shape[1] == 16:
         is_rigid &= np.isclose(rows[:, 12:], [0, 0, 0, 1], atol=1e-6).all(axis=1)

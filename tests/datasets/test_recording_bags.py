@@ -12,7 +12,7 @@ from scipy.linalg import expm
 from scipy.spatial.transform import Rotation
 
 from placerec import DataError
-from placerec.datasets.recording import read_recording
+from placerec.datasets.recording import NO_POSES, read_recording
 from placerec.geometry.transforms import pose, rotation_from_rpy
 from placerec.io.bag_storage import McapFile
 from placerec.io.bags import _typestore
@@ -252,3 +252,15 @@ def test_a_real_mcap_gives_its_scans_and_stamps(shared):
     assert [len(drive[index].points) for index in (0, 1)] == [45716, 45809]
     np.testing.assert_allclose(drive[1].points[0, :3], [1.4383683, -0.4047744, 0.2105599], atol=1e-3)
     assert drive.travelled[-1] < 0.02  # the sensor stands still
+
+
+def test_a_drive_without_poses_can_be_read_as_timed_sweeps(tmp_path):
+    path = write_bag(tmp_path, "ros1")
+    drive = read_recording(path, pose_topic="none", estimate_poses=False)
+    assert drive.pose_origin == NO_POSES and (drive.T_world_lidar == np.eye(4)).all()
+    np.testing.assert_allclose(drive.times - START, SCAN_TIMES, atol=1e-6)
+    points, offsets = drive.source.sweep(3)
+    np.testing.assert_allclose(offsets, OFFSETS, atol=1e-6)
+    np.testing.assert_allclose(points[:, :3], hall_from(body_at(SCAN_TIMES[3] + OFFSETS) @ T_BASE_LIDAR), atol=1e-4)
+    for options in ({}, {"pose_topic": "none", "deskew": False}):  # These scans are deskewed already.
+        assert read_recording(path, estimate_poses=False, **options).source.sweep(3)[1] is None

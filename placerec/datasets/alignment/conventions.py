@@ -62,7 +62,8 @@ def _misread_poses(T_paired: np.ndarray) -> Iterator[tuple[Cause, np.ndarray]]:
     yield cause, relative_poses(np.linalg.inv(T_paired))
 
     remedy = "Transpose each rotation, or conjugate each quaternion, and keep the positions."
-    yield Cause("transposed", "the rotations are transposed", remedy), relative_poses(pose(rotations.mT, positions))
+    cause = Cause("transposed", "the rotations are transposed", remedy)
+    yield cause, relative_poses(pose(rotations.swapaxes(-1, -2), positions))
 
 
 def _other_axes(T_first_second: np.ndarray) -> Iterator[tuple[Cause, np.ndarray]]:

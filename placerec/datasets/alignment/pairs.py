@@ -34,7 +34,7 @@ class ScanPair:
         return np.linalg.norm(self._moved(T_first_second - T_other), axis=-1).mean(axis=-1) >= self.cell
 
     def _moved(self, T: np.ndarray) -> np.ndarray:
-        return self.probes @ T[..., :3, :3].mT + T[..., None, :3, 3]
+        return self.probes @ T[..., :3, :3].swapaxes(-1, -2) + T[..., None, :3, 3]
 
 
 def sample_pairs(drive: Drive, count: int) -> list[ScanPair]:

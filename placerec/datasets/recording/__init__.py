@@ -29,6 +29,7 @@ from placerec.io.tables import read_table
 log = logging.getLogger(__name__)
 
 ODOMETRY = "KISS-ICP odometry, which drifts"  # a drive's `pose_origin`
+NO_POSES = "nowhere: the drive has none"  # the `pose_origin` of a drive whose poses are all the identity
 _POSE_FILES = ("poses.txt", "poses.csv", "poses.tum")
 
 
@@ -41,10 +42,12 @@ def read_recording(
     pose_topic: str | None = None,
     deskew: bool = True,
     odometry_frames: slice = slice(None),
+    estimate_poses: bool = True,
 ) -> Drive:
     """Poses come from `poses` or `pose_topic`, else a pose file in the folder, else the bag, else KISS-ICP.
 
     KISS-ICP is slow, so it runs only over `odometry_frames`, and its drive holds only those.
+    Without `estimate_poses` it does not run: the drive then holds every scan, not deskewed, at the identity.
     """
     scans = _find_scans(root, topic)
     if pose_topic not in (None, "none") and (poses or isinstance(scans, FolderScans)):
@@ -60,6 +63,8 @@ def read_recording(
         raise ConfigError(f"{root}: has no poses for `extrinsic=` to apply to. Pass `poses=`, or leave it out.")
     if source is not None:
         return _drive(root, source)
+    if not estimate_poses:
+        return _drive(root, _without_poses(scans, deskew))
     require_chosen_scans(root, len(scans.names), odometry_frames)
     return replace(_drive(root, _with_odometry(scans, deskew, odometry_frames)), skipped=0)
 
@@ -181,6 +186,13 @@ def _with_odometry(scans: Scans, deskew: bool, frames: slice) -> RecordedScans:
     return _source(scans, pairs, Trajectory(T_world_lidar, times), deskew)
 
 
+def _without_poses(scans: Scans, deskew: bool) -> RecordedScans:
+    rows = np.arange(len(scans.names))
+    require_around_sensor(sample_clouds(scans, rows))
+    pairs = Pairs(rows, np.tile(np.eye(4), (len(rows), 1, 1)), scans.stamps, NO_POSES)
+    return RecordedScans(scans, pairs, is_skewed=deskew)
+
+
 def _with_extrinsic(poses: Trajectory, T_body_lidar: np.ndarray | None) -> Trajectory:
     return poses if T_body_lidar is None else replace(poses, T_world_sensor=poses.T_world_sensor @ T_body_lidar)
 
@@ -190,12 +202,12 @@ def _source(scans: Scans, pairs: Pairs, poses: Trajectory, deskew: bool) -> Reco
     if lie_in_world(clouds, pairs.T_world_lidar[:, :3, 3]):
         return RecordedScans(scans, pairs, in_world=True)
     if not deskew or pairs.times is None or (offsets := _sweep_offsets(clouds, pairs.times)) is None:
-        return RecordedScans(scans, pairs)
+        return RecordedScans(scans, pairs, is_skewed=deskew)
     if poses.times is None:
         poses = Trajectory(pairs.T_world_lidar, pairs.times)
     times, first = np.unique(np.asarray(poses.times), return_index=True)
     if len(times) < 2:
-        return RecordedScans(scans, pairs)
+        return RecordedScans(scans, pairs, is_skewed=True)
     velocities = velocities_at(times, poses.T_world_sensor[first], pairs.times + offsets.mean())
     return RecordedScans(scans, pairs, velocities=velocities)
 

@@ -10,11 +10,11 @@ import numpy as np
 from placerec.cache import cached_array
 from placerec.errors import DataError
 from placerec.files import file_stamp
-from placerec.io.bags import Bag, cloud_from_message, stamp_of
+from placerec.io.bags import Bag
 from placerec.io.clouds import Cloud
+from placerec.io.messages import CLOUD_TYPES, cloud_from_message, stamp_of
 from placerec.io.poses import Trajectory, poses_from_quaternions
 
-CLOUD_TYPES = ("sensor_msgs/msg/PointCloud2",)
 POSE_TYPES = (
     "nav_msgs/msg/Odometry",
     "geometry_msgs/msg/PoseStamped",

@@ -25,6 +25,7 @@ class RecordedScans(Source):
     pairs: Pairs
     in_world: bool = False  # whether the points are stored in world coordinates
     velocities: np.ndarray | None = None  # M×6, for deskewing
+    is_skewed: bool = False  # whether the scans should be deskewed, but their motion is not known
 
     def points(self, row: int) -> np.ndarray:
         cloud = self.scans.cloud(self.pairs.rows[row])
@@ -35,6 +36,12 @@ class RecordedScans(Source):
             return points
         offsets = cloud.offsets(self.pairs.times[row])
         return points if offsets is None else deskew(points, offsets, self.velocities[row])
+
+    def sweep(self, row: int) -> tuple[np.ndarray, np.ndarray | None]:
+        if not self.is_skewed:
+            return self.points(row), None
+        cloud = self.scans.cloud(self.pairs.rows[row])
+        return cloud.around_sensor(), cloud.offsets(0.0 if self.pairs.times is None else self.pairs.times[row])
 
     def recorded(self, row: int) -> np.ndarray:
         return self.scans.cloud(self.pairs.rows[row]).points[:, :3].astype(np.float32)
