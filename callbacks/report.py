@@ -76,7 +76,8 @@ def _sweep(
     for number, turned in by_set.items():
         protocol = clear[number].protocol
         database = take_rows(descriptors, data.evaluation_rows(protocol.database))
-        right.append(yaw.right_when_turned(protocol, database, list(turned), np.stack(list(turned.values()))))
+        views = np.stack(list(turned.values()))
+        right.append(yaw.right_when_turned(protocol, database, list(turned), views, method.own_distance))
     return yaw.Sweep(np.concatenate(right), sum(len(outcome.queries) for outcome in clear))
 
 

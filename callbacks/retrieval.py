@@ -114,6 +114,8 @@ class RetrievalEvaluation(DescriptorGatherer):
                 "names": [drive.names[index] for drive, index in frames],
                 "T_world_lidar": [drive.T_world_lidar[index] for drive, index in frames],
             }
+            if (method := cast(Method, pl_module)).own_distance:
+                arrays["distance"] = method.name  # Euclidean distances between these descriptors would mislead.
             ResultFolder(Path(trainer.default_root_dir)).write_arrays(DESCRIPTORS_FILE, arrays)
 
     def reranker(self, method: Method) -> Reranker | None:
@@ -137,7 +139,10 @@ class RetrievalEvaluation(DescriptorGatherer):
             take_rows(descriptors, data.evaluation_rows(d)) for d in (protocol.database, protocol.queries)
         )
         shortlist = reranker.depth if reranker else 1
-        evaluation = evaluate(database, queries, searchable, protocol.truth, self.recall_at, shortlist, has_match)
+        distance = cast(Method, trainer.lightning_module).own_distance
+        evaluation = evaluate(
+            database, queries, searchable, protocol.truth, self.recall_at, shortlist, has_match, distance
+        )
         is_partial = protocol.partial or any(np.isnan(side[:, 0]).any() for side in (database, queries))
         # Recall@1% looks at more candidates than are worth keeping for every set.
         evaluation = replace(evaluation, candidates=evaluation.candidates.first(max(shortlist, DEPTH, *self.recall_at)))

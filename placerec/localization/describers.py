@@ -41,6 +41,11 @@ class ModelDescriber:
                 f"{checkpoint}: {model.title or model.name} needs cameras, and a map is searched with scans alone. "
                 "Use a LiDAR method's checkpoint, or leave out `model=`."
             )
+        if model.own_distance:
+            raise CheckpointError(
+                f"{checkpoint}: {model.title or model.name} has a distance of its own, and a map's index compares "
+                "descriptors by their inner product. Use another method's checkpoint, or leave out `model=`."
+            )
         with checkpoint.open("rb") as file:
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
         return cls(model, ModelReference(model.name, str(checkpoint.resolve()), sha256))

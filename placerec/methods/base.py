@@ -25,6 +25,7 @@ from placerec.methods.history import TrainingHistory
 from placerec.methods.interface import data_of
 from placerec.methods.preprocessing import Preprocessor, as_points, as_unfiltered_points, checked_scans
 from placerec.methods.restoring import rebuild_with_weights
+from placerec.retrieval.index import Distance
 from placerec.retrieval.reranking import Reranker
 
 Compiled = TypeVar("Compiled")
@@ -48,7 +49,7 @@ class Method(LightningModule, ABC):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         # Under its parent's name, its checkpoints would open as the parent and give other descriptors.
-        if "name" not in vars(cls) and vars(cls).keys() & {"rebuild", "forward", "describe"}:
+        if "name" not in vars(cls) and vars(cls).keys() & {"rebuild", "forward", "describe", "distances"}:
             cls.name = cls.__name__
         if "name" in vars(cls) and "title" not in vars(cls):
             cls.title = ""
@@ -88,6 +89,16 @@ class Method(LightningModule, ABC):
     def cameras(self) -> Sequence[str]:
         """The names of those that it looks through. A method with any can neither rank a map nor be exported."""
         return ()
+
+    def distances(self, queries: np.ndarray, database: np.ndarray) -> np.ndarray:
+        """Q×N, between Q×D and N×D descriptors: squared Euclidean, unless the method brings its own."""
+        squares = np.vecdot(queries, queries)[:, None] + np.vecdot(database, database)
+        return (squares - 2 * queries @ database.T).clip(min=0)
+
+    @property
+    def own_distance(self) -> Distance | None:
+        """`distances` if the method overrides it. Otherwise the search takes its faster route."""
+        return None if type(self).distances is Method.distances else self.distances
 
     def reranker(self) -> Reranker | None:
         """The method's own second stage, which `test` applies to each query's best candidates."""

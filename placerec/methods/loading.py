@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from placerec.methods.base import Method
     from placerec.methods.training_free import FourierDescriptor
 
-NOTHING_TO_TRAIN = "The training-free method has nothing to train. Score it with `test` alone."
+NOTHING_TO_TRAIN = "This method has no weights, so it has nothing to train. Score it with `test` alone."
 
 # A checkpoint holds only a key of this table, so a file can never choose what is imported.
 METHODS = {

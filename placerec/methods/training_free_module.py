@@ -1,18 +1,13 @@
 """The training-free method as a LightningModule, so that `test` can score it like the others."""
 
-from typing import Any
-
 import numpy as np
-from torch import nn
 
 from placerec.datasets.drive import Drive, Frame
-from placerec.errors import ConfigError
 from placerec.geometry.footprint import Footprint, similarities
 from placerec.geometry.scene import OUTDOOR_VOXEL
 from placerec.lru import LruCache
-from placerec.methods.base import Method
-from placerec.methods.loading import NOTHING_TO_TRAIN
 from placerec.methods.training_free import FourierDescriptor, footprint_of
+from placerec.methods.weightless import WeightlessMethod
 from placerec.retrieval.reranking import Reranker, Reranking
 
 _MAX_ALIGNED = 16  # candidates that are registered in 2D
@@ -44,7 +39,7 @@ class FootprintReranker(Reranker):
         return self._footprints.get(key, lambda: footprint_of(database[index], self.voxel))
 
 
-class TrainingFree(Method):
+class TrainingFree(WeightlessMethod):
     """The polar Fourier magnitude of a scan from above. Its second stage aligns the best candidates in 2D.
 
     Args:
@@ -54,20 +49,8 @@ class TrainingFree(Method):
     name, title, is_quick = FourierDescriptor.name, "Training-free method", True
 
     def __init__(self, voxel: float = OUTDOOR_VOXEL) -> None:
-        super().__init__()
-        self.voxel, self.preprocess, self.network = voxel, FourierDescriptor(voxel), nn.Identity()
-
-    def stored_settings(self) -> dict[str, dict[str, Any]]:
-        return {}
-
-    def rebuild(self, settings: dict[str, dict[str, Any]]) -> None:
-        """There is nothing to rebuild, since the method has no checkpoint."""
+        super().__init__(FourierDescriptor(voxel))
+        self.voxel = voxel
 
     def reranker(self) -> Reranker:
         return FootprintReranker(self.voxel)
-
-    def training_step(self) -> None:
-        raise ConfigError(NOTHING_TO_TRAIN)
-
-    def configure_optimizers(self) -> None:
-        raise ConfigError(NOTHING_TO_TRAIN)

@@ -23,7 +23,7 @@ class Match:
     frame: Drive  # of one frame
     metres: float  # infinite in another world, where `degrees` means nothing
     degrees: float
-    distance: float | None  # squared, between descriptors; None if the frame was not a candidate
+    distance: float | None  # between descriptors; None if the frame was not a candidate
 
     @property
     def in_other_world(self) -> bool:

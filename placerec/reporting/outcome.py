@@ -28,7 +28,7 @@ class Stage:
 
     ranks: np.ndarray  # of the first right candidate, from 1; DEPTH + 1 if there is none
     best: np.ndarray  # the first candidate's database index, or NOTHING
-    best_distances: np.ndarray  # its squared descriptor distance
+    best_distances: np.ndarray  # its descriptor distance
     right: np.ndarray  # the first right candidate's database index, or NOTHING
     right_distances: np.ndarray
 

@@ -8,12 +8,13 @@ from scipy.spatial.transform import Rotation
 
 from placerec.datasets.augmented import augmented_frame
 from placerec.datasets.drive import Drive, Frame
+from placerec.datasets.mounting import sensor_up
 from placerec.geometry.augmentation import Augmentation
 from placerec.geometry.levelling import SAME_MOUNT, Z
 from placerec.geometry.transforms import pose
 from placerec.reporting.outcome import Outcome
 from placerec.retrieval.evaluation import hits_among
-from placerec.retrieval.index import search
+from placerec.retrieval.index import Distance, search
 from placerec.retrieval.protocol import Protocol
 
 ANGLES = range(0, 360, 30)  # degrees
@@ -48,8 +49,7 @@ def spread_sample(outcomes: Sequence[Outcome], size: int) -> list[tuple[int, int
 
 def yaw_rotations(drive: Drive) -> np.ndarray:
     """`R_view_lidar` for each of ANGLES: about the sensor's z, or about the vertical if z is far from that."""
-    up = drive.up @ drive.T_world_lidar[:, :3, :3].sum(axis=0)
-    up /= np.linalg.norm(up)
+    up = sensor_up(drive)
     return Rotation.from_rotvec(np.outer(ANGLES, Z if abs(up @ Z) > SAME_MOUNT else up), degrees=True).as_matrix()
 
 
@@ -58,8 +58,10 @@ def turned(frame: Frame, R_view_lidar: np.ndarray) -> Frame:
     return augmented_frame(frame, Augmentation(), pose(R_view_lidar, np.zeros(3)), np.random.default_rng(0))
 
 
-def right_when_turned(protocol: Protocol, database: np.ndarray, queries: list[int], views: np.ndarray) -> np.ndarray:
+def right_when_turned(
+    protocol: Protocol, database: np.ndarray, queries: list[int], views: np.ndarray, distance: Distance | None = None
+) -> np.ndarray:
     """Queries × ANGLES: whether the first answer is right. `views` holds queries × ANGLES × D descriptors, or NaN."""
     repeated = np.repeat(queries, len(ANGLES))
-    candidates = search(database, views.reshape(len(repeated), -1), protocol.searchable[repeated], 1)
+    candidates = search(database, views.reshape(len(repeated), -1), protocol.searchable[repeated], 1, distance=distance)
     return hits_among(candidates.indices, protocol.truth[repeated]).reshape(len(queries), len(ANGLES))

@@ -8,7 +8,7 @@ import torch
 from scipy import sparse
 from torchmetrics import Metric
 
-from placerec.retrieval.index import NOTHING, Candidates, search
+from placerec.retrieval.index import NOTHING, Candidates, Distance, search
 from placerec.retrieval.metrics import Curve, F1Max, PrecisionRecallAUC, RecallAtN
 
 
@@ -28,6 +28,7 @@ def evaluate(
     recall_at: Sequence[int] = (1, 5),
     shortlist: int = 1,
     has_match: np.ndarray | None = None,
+    distance: Distance | None = None,
 ) -> Evaluation:
     """Score N×D and Q×D float32 descriptors under a protocol's `searchable` and `truth`.
 
@@ -35,7 +36,7 @@ def evaluate(
     may be broken, so that a query whose only match is broken still counts.
     """
     depths = {f"recall@{n}": n for n in recall_at} | {"recall@1%": max(1, round(len(database) / 100))}
-    candidates = search(database, queries, searchable, max(shortlist, *depths.values()))
+    candidates = search(database, queries, searchable, max(shortlist, *depths.values()), distance=distance)
     has_match = np.diff(truth.indptr) > 0 if has_match is None else has_match
 
     def judged(found: Candidates) -> list[torch.Tensor]:
@@ -47,7 +48,9 @@ def evaluate(
 
     # The official thresholds end at 1, which presumes descriptors of unit length.
     answers = on_sphere = judged(candidates)
-    if not (_are_unit(database) and _are_unit(queries)):
+    if distance:
+        on_sphere = judged(Candidates(candidates.indices, _below_one(candidates.distances[:, :1])))
+    elif not (_are_unit(database) and _are_unit(queries)):
         on_sphere = judged(search(_normalized(database), _normalized(queries), searchable, 1))
     # The caller holds every query, so there is nothing to fetch from other ranks.
     f1_max = F1Max(sync_on_compute=False)
@@ -82,6 +85,13 @@ def random_recall(searchable: np.ndarray, truth: sparse.csr_array, has_match: np
 
 def _are_unit(descriptors: np.ndarray) -> bool:
     return not (np.abs(np.vecdot(descriptors, descriptors) - 1) > 1e-2).any()
+
+
+def _below_one(distances: np.ndarray) -> np.ndarray:
+    """A method's own distances, shifted and scaled where they reach beyond the official thresholds."""
+    finite = distances[np.isfinite(distances)]
+    low, high = finite.min(initial=0), finite.max(initial=0)
+    return (distances - low) / max(1, (high - low) / 0.999)
 
 
 def _normalized(descriptors: np.ndarray) -> np.ndarray:

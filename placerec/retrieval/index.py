@@ -6,10 +6,13 @@ from dataclasses import dataclass
 import faiss
 import numpy as np
 
+from placerec.errors import ConfigError
+
 NOTHING = -1
 _QUERIES_AT_ONCE, _ROWS_AT_ONCE = 512, 2048  # A tile of 4 MB stays in the processor's cache.
 
 Products = Callable[[np.ndarray, np.ndarray], np.ndarray]
+Distance = Callable[[np.ndarray, np.ndarray], np.ndarray]  # Q×D and N×D descriptors to Q×N; less is more alike
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,14 +20,19 @@ class Candidates:
     """Each query's nearest database frames, best first."""
 
     indices: np.ndarray  # Q×k; `NOTHING` where fewer than k could be searched
-    distances: np.ndarray  # Q×k squared Euclidean; infinite where the index is `NOTHING`
+    distances: np.ndarray  # Q×k squared Euclidean, or the method's own; infinite where the index is `NOTHING`
 
     def first(self, k: int) -> "Candidates":
         return Candidates(self.indices[:, :k].copy(), self.distances[:, :k].copy())
 
 
 def search(
-    database: np.ndarray, queries: np.ndarray, searchable: np.ndarray, k: int, on_gpu: bool = True
+    database: np.ndarray,
+    queries: np.ndarray,
+    searchable: np.ndarray,
+    k: int,
+    on_gpu: bool = True,
+    distance: Distance | None = None,
 ) -> Candidates:
     """The k nearest of the first `searchable[q]` database rows, for each query q. The database is never copied.
 
@@ -40,16 +48,34 @@ def search(
         best = faiss.ResultHeap(len(limits), k, keep_max=True)
         for start in range(0, limits.max(), _ROWS_AT_ONCE):
             stop = min(start + _ROWS_AT_ONCE, int(limits.max()))
-            scores = products(queries[group], database[start:stop]).astype(np.float32, copy=False)
-            scores -= half_norms[start:stop]
+            if distance:
+                scores = -pair_distances(queries[group], database[start:stop], distance)
+            else:
+                scores = products(queries[group], database[start:stop]).astype(np.float32, copy=False)
+                scores -= half_norms[start:stop]
             contested = max(start, limits.min())  # From this row on, some queries may not search.
             scores[:, contested - start :][np.arange(contested, stop) >= limits] = -np.inf
             best.heaps.addn(stop - start, faiss.swig_ptr(scores), start)  # NaN and -inf never enter a heap.
         best.finalize()
-        distances = np.vecdot(queries[group], queries[group])[:, None] - 2 * np.where(best.I == NOTHING, 0, best.D)
+        scores = np.where(best.I == NOTHING, 0, best.D)
+        squares = np.vecdot(queries[group], queries[group])[:, None]
+        distances = -scores if distance else (squares - 2 * scores).clip(min=0)
         found.indices[group] = best.I
-        found.distances[group] = np.where(best.I == NOTHING, np.inf, distances.clip(min=0))
+        found.distances[group] = np.where(best.I == NOTHING, np.inf, distances)
     return found
+
+
+def pair_distances(queries: np.ndarray, database: np.ndarray, distance: Distance) -> np.ndarray:
+    """Q×N float32, NaN for a frame without a descriptor. `distance` never sees such a frame."""
+    rows, columns = ~np.isnan(queries[:, 0]), ~np.isnan(database[:, 0])
+    table = np.full((len(queries), len(database)), np.nan, np.float32)
+    if rows.any() and columns.any():
+        known, shape = np.asarray(distance(queries[rows], database[columns])), (int(rows.sum()), int(columns.sum()))
+        if known.shape != shape or not np.isfinite(known).all():
+            fault = "values that are not finite" if known.shape == shape else f"the shape {known.shape}, not {shape}"
+            raise ConfigError(f"The method's `distances` returned {fault}. It must give one number for each pair.")
+        table[np.ix_(rows, columns)] = known
+    return table
 
 
 def _cpu_products(queries: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Retrieval metrics. Each takes the same three tensors, with one row per query:
 
 - `hits` (Q×k, bool): whether each candidate, best first, shows the query's place;
-- `distances` (Q,): the squared descriptor distance to the best candidate, infinite if there is none;
+- `distances` (Q,): the descriptor distance to the best candidate, infinite if there is none;
 - `has_match` (Q,, bool): whether a right answer existed.
 """
 

@@ -28,7 +28,7 @@ class Reranker(ABC):
 
     @abstractmethod
     def __call__(self, query: Frame, database: Drive, candidates: np.ndarray, distances: np.ndarray) -> Reranking:
-        """Score up to `depth` candidates: indices into `database`, with their rising squared descriptor distances."""
+        """Score up to `depth` candidates: indices into `database`, with their rising descriptor distances."""
 
 
 @dataclass(frozen=True, eq=False)

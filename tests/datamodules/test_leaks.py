@@ -42,7 +42,9 @@ def data_section(path):
 def shipped_splits():
     """Each config that trains, alone and under each overlay that may change its split. Equal ones come once."""
     paths, cases = sorted((REPOSITORY / "configs").rglob("*.yaml")), {}
-    sections = {path: data_section(path) for path in paths if "TrainingFree" not in path.read_text()}
+    sections = {
+        path: data_section(path) for path in paths if not path.stem.startswith(("training_free", "scan_context"))
+    }
     overlays = {path.stem: settings for path, (class_path, settings) in sections.items() if settings and not class_path}
     for path, (class_path, settings) in sections.items():
         for name, overlay in {"": {}, **overlays}.items() if class_path else ():

@@ -40,7 +40,7 @@ def test_the_search_runs_on_the_gpu_and_gives_the_same_metrics(gpu_calls, device
     on_gpu = evaluation.evaluate(*arguments)
     assert gpu_calls
     gpu_calls.clear()
-    monkeypatch.setattr(evaluation, "search", lambda *arguments: index.search(*arguments, on_gpu=False))
+    monkeypatch.setattr(evaluation, "search", lambda *given, **named: index.search(*given, on_gpu=False, **named))
     on_cpu = evaluation.evaluate(*arguments)
     assert not gpu_calls and 0.1 < on_cpu.metrics["recall@1"] < 0.9
     assert on_gpu.metrics == pytest.approx(on_cpu.metrics, abs=1e-4)

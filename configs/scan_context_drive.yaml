@@ -1,0 +1,4 @@
+model:
+  class_path: placerec.methods.scan_context_module.ScanContext
+data:
+  class_path: datamodules.drive.DriveDataModule
