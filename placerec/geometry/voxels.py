@@ -8,6 +8,12 @@ from numba import njit
 _KEY_BITS = 20  # for each axis, so that a voxel's three indices fit in one int64
 
 
+@njit
+def hashed(key: int, bits: int) -> int:
+    """A number of so many bits. The product is unsigned, since the compiler assumes that no signed one overflows."""
+    return int(np.int64(np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - bits)))
+
+
 @njit(cache=True, nogil=True)
 def voxel_labels(points: np.ndarray, size: float) -> tuple[np.ndarray, int]:
     """Each of N finite points' voxel, numbered in order of first appearance, and how many voxels there are."""
@@ -21,7 +27,7 @@ def voxel_labels(points: np.ndarray, size: float) -> tuple[np.ndarray, int]:
         for axis in range(3):
             key = key << _KEY_BITS | math.floor(points[index, axis] * per_metre) & (1 << _KEY_BITS) - 1
         if key != last_key:  # a beam's successive points mostly share a voxel
-            slot = (key * 0x2545F4914F6CDD1D >> 63 - bits) & len(table) - 1
+            slot = hashed(key, bits)
             while table[slot] and keys[table[slot] - 1] != key:
                 slot = (slot + 1) & len(table) - 1
             if not table[slot]:
