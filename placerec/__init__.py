@@ -12,17 +12,20 @@ if TYPE_CHECKING:
     from placerec.localization.loops import Loop, LoopCloser
     from placerec.localization.map import Map, Match
     from placerec.localization.registration import register
+    from placerec.localization.tracking.tracker import Estimate, Tracker
     from placerec.methods.loading import load
 
 __all__ = [
     "CheckpointError",
     "ConfigError",
     "DataError",
+    "Estimate",
     "Loop",
     "LoopCloser",
     "Map",
     "Match",
     "PlacerecError",
+    "Tracker",
     "load",
     "read_scan",
     "register",
@@ -33,10 +36,12 @@ _IMPORT_TIME = time.time_ns()  # The cache does not trust a source file that cha
 make_room_for_numba()
 
 _HOMES = {
+    "Estimate": "placerec.localization.tracking.tracker",
     "Loop": "placerec.localization.loops",
     "LoopCloser": "placerec.localization.loops",
     "Map": "placerec.localization.map",
     "Match": "placerec.localization.map",
+    "Tracker": "placerec.localization.tracking.tracker",
     "register": "placerec.localization.registration",
     "load": "placerec.methods.loading",
     "read_scan": "placerec.io.scans",

@@ -9,15 +9,17 @@ from placerec.datasets.alignment.verdict import require_aligned
 from placerec.datasets.carried import without_carried_points
 from placerec.datasets.catalog import Contents, recognise
 from placerec.datasets.drive import Drive
-from placerec.datasets.recording import ODOMETRY, require_chosen_scans
+from placerec.datasets.recording import NO_POSES, ODOMETRY, require_chosen_scans
 from placerec.errors import ConfigError, DataError, require_positive
 from placerec.localization.odometry import repair_odometry
 from placerec.localization.usable_scans import require_usable_scans
 
 log = logging.getLogger("placerec")
 
+_MODEL_HELP = "rank places by a trained LiDAR checkpoint"
 
-def add_drive_options(parser: argparse.ArgumentParser, required: bool = True) -> None:
+
+def add_drive_options(parser: argparse.ArgumentParser, required: bool = True, model_help: str = _MODEL_HELP) -> None:
     parser.add_argument(
         "path",
         type=Path,
@@ -25,7 +27,7 @@ def add_drive_options(parser: argparse.ArgumentParser, required: bool = True) ->
         metavar="DRIVE",
         help="a folder of scans, a bag, or a dataset's folder",
     )
-    parser.add_argument("--model", type=Path, metavar="CKPT", help="rank places by a trained LiDAR checkpoint")
+    parser.add_argument("--model", type=Path, metavar="CKPT", help=model_help)
     parser.add_argument("--drive", metavar="NAME", help="which of a dataset's drives")
     parser.add_argument("--frames", type=_frame_range, metavar="A:B", help="only the scans from A up to before B")
     parser.add_argument("--spacing", type=float, metavar="METRES", help="keep one scan in this much travel")
@@ -49,18 +51,23 @@ def add_recording_options(parser: argparse.ArgumentParser) -> None:
 
 
 def contents_of(
-    parser: argparse.ArgumentParser, options: argparse.Namespace, odometry_frames: slice = slice(None)
+    parser: argparse.ArgumentParser,
+    options: argparse.Namespace,
+    odometry_frames: slice = slice(None),
+    estimate_poses: bool = True,
 ) -> Contents:
     names = "reader", "poses", "extrinsic", "topic", "pose_topic", "deskew"
     given = {name: value for name in names if (value := getattr(options, name)) != parser.get_default(name)}
-    return recognise(options.path, odometry_frames=odometry_frames, **given)
+    return recognise(options.path, odometry_frames=odometry_frames, estimate_poses=estimate_poses, **given)
 
 
-def read_chosen_drive(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Drive:
+def read_chosen_drive(
+    parser: argparse.ArgumentParser, options: argparse.Namespace, estimate_poses: bool = True
+) -> Drive:
     """The checked drive, cut to `--frames`. The caller applies `--spacing`, since it may need every scan's pose."""
     require_positive(options, "spacing")
     frames = options.frames or slice(None)
-    drives = contents_of(parser, options, frames).drives
+    drives = contents_of(parser, options, frames, estimate_poses).drives
     name = options.drive or (next(iter(drives)) if len(drives) == 1 else None)
     if name not in drives:
         raise ConfigError(f"{options.path}: holds the drives {', '.join(drives)}. Choose one with --drive.")
@@ -73,7 +80,7 @@ def read_chosen_drive(parser: argparse.ArgumentParser, options: argparse.Namespa
     drive = without_carried_points(drive)  # They would mislead the checks of the poses too.
     if drive.pose_origin == ODOMETRY:
         drive = repair_odometry(drive)
-    elif options.check_poses:
+    elif options.check_poses and drive.pose_origin != NO_POSES:
         try:
             require_aligned(drive)
         except DataError as error:

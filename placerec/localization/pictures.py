@@ -32,6 +32,18 @@ def draw_loops(places: Places, loops: np.ndarray, optimised: np.ndarray | None, 
             draw_route(axes, route, color=_BLUE)
 
 
+def draw_track(places: Places, positions: np.ndarray, is_tracked: np.ndarray, path: Path) -> None:
+    """The map, with a route of N×3 positions. Those of the scans that are not tracked are guesses."""
+    to_plan, axis_names = _plan(places)
+    route, title = positions @ to_plan, f"{np.count_nonzero(is_tracked)} of {len(positions)} scans tracked"
+    with plan_views(path, [title], [axis_names]) as (axes,):
+        axes.plot(*(_map_points(places, []) @ to_plan).T, ".", color=_PALE, markersize=1, markeredgewidth=0)
+        is_gap = ~(is_tracked[:-1] & is_tracked[1:])
+        draw_route(axes, route, is_gap, color=_BLUE, label="tracked")
+        axes.plot(*route[~is_tracked].T, "x", color=_RED, markersize=4, label="no pose; drawn by odometry")
+        axes.legend(loc="upper right")
+
+
 def draw_map(places: Places, located: Located, path: Path) -> None:
     """The whole map, and a close-up of the first located scan."""
     titles = [f"{len(places)} places", *(name for name, _, _ in located[:1])]

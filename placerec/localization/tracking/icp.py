@@ -13,6 +13,7 @@ from placerec.geometry.voxels import voxel_labels
 from placerec.localization.tracking.voxel_map import Surfaces, VoxelMap
 
 _UPRIGHT, _FLAT = 800, 300  # points of a scan that are registered
+_MIN_POINTS = 30  # Fewer say nothing.
 _MAX_ROUNDS = 10  # of finding correspondences
 _KERNEL_VOXELS = 1.5, 0.8, 0.4, 0.4  # the widths of the robust kernel in the iterations of one round
 _CONVERGED_VOXELS = 0.15  # A round that moves the points by less is the last.
@@ -40,6 +41,14 @@ class Sample:
         points = np.concatenate([upright, flat]) @ scene.T_level_lidar[:3, :3].astype(np.float32)
         return cls(points, len(upright), scene.voxel)
 
+    @property
+    def is_blind(self) -> bool:
+        return len(self.points) < _MIN_POINTS
+
+    @property
+    def is_open_ground(self) -> bool:
+        return self.upright < _MIN_POINTS and len(self.points) >= _FLAT
+
     @cached_property
     def clusters(self) -> np.ndarray:
         return voxel_labels(self.points, _CLUSTER_VOXELS * self.voxel)[0]
@@ -52,12 +61,8 @@ class Alignment:
     T_map_scan: np.ndarray
     kept: np.ndarray  # 6×6: near 0 where the scene fixes the pose, and 1 where it does not
     noise: np.ndarray  # 6×6 covariance
-    inliers: np.ndarray  # for each upright point, whether it lies on a mapped surface
+    share: float  # of the upright points, or of all if there are too few, that lie on a mapped surface
     fixed: int  # how many of the six degrees of freedom the scene fixes
-
-    @cached_property
-    def share(self) -> float:
-        return np.count_nonzero(self.inliers) / max(len(self.inliers), 1)
 
 
 def align(target: VoxelMap, sample: Sample, T_prior: np.ndarray, prior_covariance: np.ndarray) -> Alignment:
@@ -85,7 +90,8 @@ def align(target: VoxelMap, sample: Sample, T_prior: np.ndarray, prior_covarianc
     pulls = np.array([np.bincount(sample.clusters, row) for row in posterior @ (weighted * residuals)])
     inliers = (surfaces.distances < _INLIER_VOXELS * voxel) & (np.abs(residuals) < _ON_PLANE_VOXELS * voxel)
     inliers &= surfaces.normals.any(axis=1) | (surfaces.distances < voxel)
-    return Alignment(T_map_scan, posterior @ prior, _INFLATION * pulls @ pulls.T, inliers[: sample.upright], fixed)
+    share = inliers[: sample.upright if sample.upright >= _MIN_POINTS else None].mean()
+    return Alignment(T_map_scan, posterior @ prior, _INFLATION * pulls @ pulls.T, float(share), fixed)
 
 
 def _fixed_directions(

@@ -10,16 +10,17 @@ _RADIUS_VOXELS = 100  # Places this far away are loaded, since a narrow sensor m
 _SAME_VIEW_VOXELS = 2.5  # Of places this close together that face the same way, one is enough.
 _AT_ONCE, _AT_FIRST = 3, 24  # places that one scan loads, and those nearest to a pose that it cannot do without
 _MAX_UNUSED = 20  # calls after which a place that was not asked for may have lost its cells
+_COVERED, _SAME_STOREY = 2.5, 1.5  # metres
 
 
 class LocalMap:
-    def __init__(self, places: Places) -> None:
-        self.places = places
+    def __init__(self, places: Places, up: np.ndarray) -> None:
+        self.places, self._up = places, up
         self._levels: dict[float, tuple[VoxelMap, dict[int, int]]] = {}  # by scale, with each loaded row's last call
         self._calls = 0
 
-    def around(self, position: np.ndarray, voxel: float) -> tuple[VoxelMap, float] | None:
-        """The map at a scan's scale or a coarser one, and the metres to the nearest place. None if all are far."""
+    def around(self, position: np.ndarray, voxel: float) -> VoxelMap | None:
+        """The map at a scan's scale or a coarser one, or None if all places are far away."""
         places = self.places
         if not len(rows := places.within(position, _RADIUS_VOXELS * places.voxel, [0, 1, 2])):
             return None
@@ -44,7 +45,12 @@ class LocalMap:
                 scene, budget = places.scene(row), budget - 1
                 target.insert(scene.points, places.pose(row) @ scene.T_level_lidar.T)
             loaded[row] = self._calls
-        return target, float(distances.min())
+        return target
+
+    def covers(self, position: np.ndarray) -> bool:
+        """Whether a place lies close by, on the same storey."""
+        rows = self.places.within(position, _COVERED, [0, 1, 2])
+        return bool((np.abs((self.places.positions[rows] - position) @ self._up) < _SAME_STOREY).any())
 
 
 def _distinct_views(T_map_lidar: np.ndarray, voxel: float) -> np.ndarray:

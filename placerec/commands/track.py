@@ -1,0 +1,56 @@
+"""`track`: follow a drive through a map."""
+
+import argparse
+import math
+from pathlib import Path
+
+import numpy as np
+
+from placerec.commands.drive_options import add_drive_options, log, read_chosen_drive, require_writable
+from placerec.errors import ConfigError, DataError
+from placerec.exporting.poses import write_poses
+from placerec.files import writing
+from placerec.localization.map import Map
+from placerec.localization.pictures import draw_track
+from placerec.localization.tracking.route import track_drive
+from placerec.localization.tracking.tracker import Tracker
+
+
+def main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser("placerec track", description="The drive's own poses, if any, are its odometry.")
+    parser.add_argument("map", type=Path, metavar="FILE", help="a map written by `map`")
+    parser.add_argument("--out", type=Path, required=True, metavar="POSES", help="a TUM file; a .png goes beside it")
+    parser.add_argument(
+        "--start",
+        type=float,
+        nargs=3,
+        metavar=("X", "Y", "YAW"),
+        help="roughly, in metres and degrees, as `locate` prints",
+    )
+    add_drive_options(parser, model_help="the map's checkpoint, if it has moved")
+    options = parser.parse_args(arguments[1:])
+    out = options.out
+    if not out.name:
+        raise ConfigError(f"{out}: is a folder. Give --out a name like track.txt.")
+    picture = out.with_suffix(".png")
+    require_writable([out, picture], options.overwrite)
+    if out.exists() and out.samefile(options.map):
+        raise ConfigError(f"{out}: is the map. Choose another name for the poses.")
+
+    start = options.start and (*options.start[:2], math.radians(options.start[2]))
+    tracker = Tracker(Map.open(options.map, options.model), start)
+    drive = read_chosen_drive(parser, options, estimate_poses=False)
+    route = track_drive(tracker, drive)
+    if not route.is_tracked.any():
+        raise DataError(
+            f"{drive.name}: none of its scans was found in {options.map}, so no poses are written. Check that the map "
+            "covers its route, or pass a rough `start=`."
+        )
+    with writing(out) as scratch:
+        write_poses(scratch, route.T_map_lidar[route.is_tracked], route.times[route.is_tracked])
+    with writing(picture) as scratch:
+        draw_track(tracker.map.places, route.T_map_lidar[:, :3, 3], route.is_tracked, scratch)
+    for first, last in route.gaps():
+        names = route.names[first] if first == last else f"{route.names[first]} to {route.names[last]}"
+        log.info(f"{'Lost' if first else 'Searching'}, and so no pose: {names}.")
+    print(f"{np.count_nonzero(route.is_tracked)} of {len(route.names)} scans tracked: {out}, {picture}")
