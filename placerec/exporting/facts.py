@@ -11,13 +11,13 @@ from placerec.geometry.transforms import path_lengths
 from placerec.localization.map_frame import up_in_map
 from placerec.localization.pose_graph import LOOP, MATCH
 from placerec.localization.storage.map_file import read_map
+from placerec.localization.storage.places import Places
 
 
 def map_facts(path: Path) -> dict[str, Any]:
     """Lengths are in metres. The map's checkpoint, if it has one, is not opened."""
     contents = read_map(path)
     places, model, index = contents.places, contents.model, contents.index
-    routes = [places.positions[places.table["drive"] == number] for number in range(len(contents.drives))]
     return {
         "kind": "map",
         "format_version": contents.version,
@@ -25,10 +25,7 @@ def map_facts(path: Path) -> dict[str, Any]:
         "method": model.method if model else "training_free",
         "model": {key: value for key, value in asdict(model).items() if key != "method"} if model else None,
         "places": len(places),
-        "drives": [
-            {"name": name, "places": len(route), "length_m": round(float(path_lengths(route).max(initial=0)), 1)}
-            for name, route in zip(contents.drives, routes, strict=True)
-        ],
+        "drives": [_drive_facts(places, number, name) for number, name in enumerate(contents.drives)],
         "extent_m": {
             axis: _rounded(np.array([values.min(), values.max()]), 2)
             for axis, values in zip("xyz", places.positions.T, strict=True)
@@ -39,6 +36,13 @@ def map_facts(path: Path) -> dict[str, Any]:
         "matches_between_drives": int(np.count_nonzero(contents.edges["kind"] == MATCH)),
         "index": {"key_length": index.key_length, "trained_at": index.trained_at} if index else None,
     }
+
+
+def _drive_facts(places: Places, number: int, name: str) -> dict[str, Any]:
+    """A merged cloud has no length."""
+    rows = np.flatnonzero(places.table["drive"] == number)
+    length = round(float(path_lengths(places.positions[rows]).max(initial=0)), 1)
+    return {"name": name, "places": len(rows), "length_m": None if places.is_rendered(rows).any() else length}
 
 
 def checkpoint_facts(path: Path) -> dict[str, Any]:

@@ -114,6 +114,7 @@ def _route(places: Places, rows: list[int], feet: np.ndarray, resolution: float)
     is_low = positions[:, 2] - feet[:, 2] < _MAX_MOUNT
     is_driven = (np.diff(rows) == 1) & (drives[1:] == drives[:-1]) & is_low[1:] & is_low[:-1]
     is_driven &= np.linalg.norm(steps, axis=1) <= _MAX_STEP
+    is_driven &= ~places.is_rendered()[rows[1:]]  # Successive views of a cloud may have a wall between them.
     shares = np.linspace(0, 1, math.ceil(_MAX_STEP / max(resolution, _ROUTE_WIDTH / 4)) + 1)[:, None, None]
     return (positions[:-1][is_driven, :2] + shares * steps[is_driven, :2]).reshape(-1, 2)
 

@@ -35,6 +35,11 @@ def merge_maps(map: Map, other: Map, name: str | None = None) -> None:
             f"{other.places.origin}: was made with another model than {map.places.origin}, so their descriptors "
             "cannot be compared. Append its drives from their scans instead."
         )
+    if other.places.is_rendered().any():
+        raise DataError(
+            f"{other.places.origin}: was made from a merged cloud, which cannot be bent to fit another map. "
+            f"Append {map.places.origin} to it instead, or map the tiles of both clouds from one folder."
+        )
     places, T_map_lidar = other.places, other.places.table["T_map_lidar"]
     steps = []
     for row, T_step in enumerate(np.linalg.inv(T_map_lidar[:-1]) @ T_map_lidar[1:]):
@@ -56,6 +61,8 @@ def add_drives(map: Map, other: Map, names: list[str], drift: Drift, steps: Sequ
     rows, at_rows = np.unique(found["first"], return_inverse=True)
     map_drift, local = Drift.of(map.places.table["T_map_lidar"][rows]), found.copy()
     local["first"] = at_rows
+    if map.places.is_rendered(rows).all():  # Views of one cloud do not drift.
+        map_drift = Drift(map_drift.T_world_lidar, 0 * map_drift.variances, 0 * map_drift.bias)
     fits = consistent(local, map_drift, drift, map.settings.gate)
     if fits.sum() < min(map.settings.min_matches, len(other)) or fits.mean() <= 0.5:
         raise _refusal(map, f"only {fits.sum()} of the {len(found)} matches of {title} agree about where it lies")
@@ -185,4 +192,5 @@ def _movable(contents: MapContents) -> np.ndarray:
 def _copy(source: Places, row: int, target: Places, name: str, T_map_lidar: np.ndarray, shift: int, map: Map) -> None:
     """`shift` is added to the number of the place's drive."""
     drive = int(source.table[row]["drive"]) + shift
-    target.add(name, T_map_lidar, drive, source.scene(row), source.descriptors[row], map.scratch)
+    is_rendered = bool(source.is_rendered(row))
+    target.add(name, T_map_lidar, drive, source.scene(row), source.descriptors[row], map.scratch, is_rendered)

@@ -16,6 +16,7 @@ INLIER_VOXELS = 0.75  # how far an inlier may lie from a mapped point
 _TRAVELS = np.array([-7.0, -4.6, -2.3, 0, 2.3, 4.6, 7.0])  # metres along the pass at which its places are taken
 _MAX_ROWS = 256  # before and after a place, among which those are sought
 _MAX_APART = 30.0  # metres; a place that is farther lies beyond a gap in the recording
+_STOREY_WEIGHTS = 1, 1, 4  # Height counts more in the distance to a view, since another storey shows nothing of this.
 _GROUND_VOXELS = 2.0  # how far aside a ground point's height is looked up
 _MIN_GROUND_POINTS = 30  # with fewer, the height is not judged
 _MIN_IN_SECTOR = 10  # inliers
@@ -33,7 +34,8 @@ class Fit:
         """Against the places of the same pass as `row` that the mask allows."""
         T_level_map = scene.T_level_lidar @ np.linalg.inv(T_map_scan)
         upright, flat = [], []
-        for other in _same_pass(places, row, T_map_scan[:3, 3], allowed):
+        neighbours = _same_cloud if places.is_rendered(row) else _same_pass
+        for other in neighbours(places, row, T_map_scan[:3, 3], allowed):
             mapped = places.scan(other).scene
             T_level_mapped = (T_level_map @ places.pose(other) @ mapped.T_level_lidar.T).astype(np.float32)
             upright.append(transform_points(T_level_mapped, mapped.upright))
@@ -62,6 +64,15 @@ def _same_pass(places: Places, row: int, position: np.ndarray, allowed: np.ndarr
     rows, travels, apart = rows[is_near], travels[is_near], apart[is_near]
     wanted = travels[apart.argmin()] + _TRAVELS
     return np.unique(rows[np.abs(travels - wanted[:, None]).argmin(axis=1)]).tolist()
+
+
+def _same_cloud(places: Places, row: int, position: np.ndarray, allowed: np.ndarray) -> list[int]:
+    """The views of a merged cloud that were rendered nearest to the position."""
+    rows = places.within(position, _MAX_APART, [0, 1, 2])
+    rows = rows[allowed[rows] & (places.table["drive"][rows] == places.table[row]["drive"])]
+    offsets = (places.positions[rows] - position) @ places.pose(row)[:3, :3]
+    nearest = rows[np.argsort(lengths(offsets * _STOREY_WEIGHTS))[: len(_TRAVELS)]]
+    return np.union1d(nearest, [row]).tolist()
 
 
 @njit(cache=True, nogil=True)

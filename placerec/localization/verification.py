@@ -156,6 +156,8 @@ class _Verification:
         """A map that drifts gives two poses for two passes of one street. It shows that by contradicting itself."""
         if self._are_close(a, b):
             return True
+        if self.places.is_rendered(a[0]) and self.places.is_rendered(b[0]):  # Views of one cloud do not drift.
+            return False
         first, second = self.places.table[a[0]], self.places.table[b[0]]
         travel = abs(first["travelled"] - second["travelled"]) if first["drive"] == second["drive"] else np.inf
         if not self._are_close(a, b, min(self.settings.map_drift * travel, self.settings.max_map_drift)):

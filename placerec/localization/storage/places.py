@@ -83,6 +83,10 @@ class Places:
     def voxel_of(self, row: int) -> float:
         return float(self._table["voxel"][: len(self)][row])
 
+    def is_rendered(self, rows: int | slice | np.ndarray = slice(None)) -> np.ndarray:
+        """Which places are views of a merged cloud. Nothing has travelled to them, and their order means nothing."""
+        return np.isnan(self._table["travelled"][: len(self)][rows])
+
     def have_voxel(self, voxel: float) -> np.ndarray | bool:
         """A mask of the places of one scale, or one answer for all."""
         if len(self.voxels) == 1:
@@ -125,9 +129,10 @@ class Places:
         scene: Scene,
         descriptor: np.ndarray,
         scratch: Path | None = None,
+        is_rendered: bool = False,
     ) -> None:
         """Append a place. Older places may spill to the folder `scratch`. If its disk is full, nothing is added."""
-        row, travelled = len(self), self.travelled_to(T_map_lidar, drive)
+        row, travelled = len(self), np.nan if is_rendered else self.travelled_to(T_map_lidar, drive)
         if not row:
             self.descriptors = DiskArray("<f4", len(descriptor), MAX_UNINDEXED)
         if row == len(self._table):
