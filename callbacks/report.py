@@ -16,6 +16,7 @@ from datamodules.loading.frames import load_input, stack_inputs
 from placerec.datasets.drive import Drive
 from placerec.methods.base import Method
 from placerec.methods.interface import data_of
+from placerec.methods.stored_descriptors import StoredDescriptors
 from placerec.reporting import yaw
 from placerec.reporting.outcome import Outcome
 from placerec.reporting.page import Report
@@ -39,6 +40,8 @@ def write_report(
     sweep: yaw.Sweep | str
     if method.cameras:
         sweep = "It does not apply to a method that looks through cameras: an image cannot be turned as a scan can."
+    elif isinstance(method, StoredDescriptors):
+        sweep = "It needs the method itself, and these descriptors come from a file."
     elif yaw_queries == 0:
         sweep = "It was left out, as --evaluation.yaw_queries is 0."
     else:
@@ -47,7 +50,7 @@ def write_report(
         return
     run = folder.path
     config = config_of(run) if (run / CONFIG_FILE).is_file() else {}
-    title, untrained = method.title or method.name, is_untrained(method)
+    title, untrained = method.title or results["method"], is_untrained(method)
     page = Report(run.name, title, results, outcomes, sweep, config, untrained, method.cameras).html()
     folder.write(REPORT_FILE, page)
     log.info(f"Report: {run / REPORT_FILE}")

@@ -15,10 +15,13 @@ WEATHER_KEYS = "recall@1", "recall@5"
 
 def headline(protocols: Sequence[Protocol], by_set: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
     """Each metric's mean over the headline's sets that have it, and recall's over those of each weather."""
-    values = defaultdict(list)
+    values: dict[str, list[float]] = defaultdict(list)
     for protocol in protocols:
         for key, value in by_set[protocol.name].items() if protocol.in_headline else ():
             values[key].append(value)
+    # A further radius may leave a set without queries. A mean over the others would be of another task.
+    sets_in_mean = sum(protocol.in_headline for protocol in protocols)
+    values = {key: each for key, each in values.items() if "_within_" not in key or len(each) == sets_in_mean}
     for weather, sets in by_weather(protocols).items():
         values |= {f"{weather}/{key}": [by_set[each.name][key] for each in sets] for key in WEATHER_KEYS}
     return {key: float(np.mean(each)) for key, each in values.items()}

@@ -1,45 +1,29 @@
 """Scoring retrieval at the end of validation and test, and saving descriptors after prediction."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 from lightning import LightningModule, Trainer
-from tqdm import tqdm
 
 from callbacks.figures import TrainingFigures, draw_inputs, log_curve
-from callbacks.gathering import DescriptorGatherer, take_rows
+from callbacks.gathering import DescriptorGatherer
 from callbacks.report import write_report
 from callbacks.results import WEATHER_KEYS, by_weather, headline, provenance
+from callbacks.scoring import Scored, Scorer
 from placerec.errors import ConfigError
 from placerec.methods.base import Method
 from placerec.methods.interface import Data, Results, data_of
 from placerec.methods.training_free import FourierDescriptor
 from placerec.reporting.arrays import candidate_arrays, curve_arrays
-from placerec.reporting.outcome import DEPTH, Outcome
-from placerec.retrieval.evaluation import Evaluation, evaluate, metric_names, random_recall
-from placerec.retrieval.index import Candidates
-from placerec.retrieval.protocol import Protocol
-from placerec.retrieval.reranking import Answer, Reranker, pose_metrics, rerank_query, reranked_recalls
-from placerec.training.ranks import from_all_ranks
+from placerec.reporting.outcome import DEPTH
+from placerec.retrieval.evaluation import metric_names
+from placerec.retrieval.exchange import frame_arrays
+from placerec.retrieval.reranking import Reranker
 from placerec.training.results import CANDIDATES_FILE, CURVES_FILE, VALIDATION, ResultFolder
 from placerec.training.runs import DESCRIPTORS_FILE
-
-
-@dataclass
-class _Scored:
-    """One evaluation set, once it has been searched."""
-
-    protocol: Protocol
-    evaluation: Evaluation
-    metrics: dict[str, float]
-    is_partial: bool
-    answers: list[Answer] = field(default_factory=list)  # from re-ranking
-
-    def outcome(self) -> Outcome:
-        return Outcome.of(self.protocol, self.evaluation, self.answers)
 
 
 class RetrievalEvaluation(DescriptorGatherer):
@@ -52,6 +36,7 @@ class RetrievalEvaluation(DescriptorGatherer):
         report: Write report.html after `test`, and draw inputs and validation's figures into TensorBoard.
         yaw_queries: How many queries the report's yaw sweep turns. Null: as many as add a tenth to the frames that
             `test` describes, within bounds. 0: no sweep.
+        radii: Further radii in metres, at which the same search is also scored, as `recall@1_within_10m` and so on.
     """
 
     def __init__(
@@ -60,11 +45,15 @@ class RetrievalEvaluation(DescriptorGatherer):
         verify: bool = False,
         report: bool = True,
         yaw_queries: int | None = None,
+        radii: Sequence[float] = (),
     ) -> None:
         super().__init__()
         self.verify, self.report, self.yaw_queries = verify, report, yaw_queries
         if (yaw_queries or 0) < 0:
             raise ConfigError(f"`yaw_queries=` must be 0 or more, not {yaw_queries}.")
+        self.radii = sorted(set(radii))
+        if not all(0 < radius < np.inf for radius in self.radii):
+            raise ConfigError(f"`radii=` must hold metres above 0, not {self.radii}.")
         self._figures = TrainingFigures()
         self.recall_at = sorted({1, 5, *recall_at})
         if self.recall_at[0] < 1:
@@ -105,17 +94,16 @@ class RetrievalEvaluation(DescriptorGatherer):
             write_report(folder, trainer, method, self.results, outcomes, descriptors, self.yaw_queries)
 
     def on_predict_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        descriptors, frames = self.gather(trainer), data_of(trainer).evaluation_frames
-        data_of(trainer).completeness()  # This raises an error if many files are broken.
+        method, descriptors, data = cast(Method, pl_module), self.gather(trainer), data_of(trainer)
+        data.completeness()  # This raises an error if many files are broken.
         if trainer.is_global_zero:
-            arrays = {
-                "descriptors": descriptors,
-                "drives": [drive.name for drive, _ in frames],
-                "names": [drive.names[index] for drive, index in frames],
-                "T_world_lidar": [drive.T_world_lidar[index] for drive, index in frames],
+            labels = {
+                "method": method.name,
+                "seed": method.training_seed,
+                "distance": method.own_distance and method.name,  # Euclidean distances would then mislead.
             }
-            if (method := cast(Method, pl_module)).own_distance:
-                arrays["distance"] = method.name  # Euclidean distances between these descriptors would mislead.
+            arrays = {"descriptors": descriptors, **frame_arrays(data)}
+            arrays |= {key: np.array(label) for key, label in labels.items() if label is not None}
             ResultFolder(Path(trainer.default_root_dir)).write_arrays(DESCRIPTORS_FILE, arrays)
 
     def reranker(self, method: Method) -> Reranker | None:
@@ -125,56 +113,32 @@ class RetrievalEvaluation(DescriptorGatherer):
 
         return Verifier(by_signature=isinstance(method.preprocess, FourierDescriptor))
 
-    def _rerank(self, trainer: Trainer, reranker: Reranker, protocol: Protocol, candidates: Candidates) -> list[Answer]:
-        """The ranks share the queries that have a true match. No other query can change a recall."""
-        own = np.flatnonzero(protocol.has_match)[trainer.global_rank :: trainer.world_size].tolist()
-        progress = tqdm(own, f"Re-ranking {protocol.name}", unit="query", delay=1, disable=not trainer.is_global_zero)
-        return from_all_ranks(trainer, [rerank_query(reranker, protocol, candidates, query) for query in progress])
-
-    def _score_set(
-        self, trainer: Trainer, protocol: Protocol, descriptors: np.ndarray, reranker: Reranker | None
-    ) -> _Scored:
-        data, searchable, has_match = data_of(trainer), protocol.searchable, protocol.has_match
-        database, queries = (
-            take_rows(descriptors, data.evaluation_rows(d)) for d in (protocol.database, protocol.queries)
-        )
-        shortlist = reranker.depth if reranker else 1
-        distance = cast(Method, trainer.lightning_module).own_distance
-        evaluation = evaluate(
-            database, queries, searchable, protocol.truth, self.recall_at, shortlist, has_match, distance
-        )
-        is_partial = protocol.partial or any(np.isnan(side[:, 0]).any() for side in (database, queries))
-        # Recall@1% looks at more candidates than are worth keeping for every set.
-        evaluation = replace(evaluation, candidates=evaluation.candidates.first(max(shortlist, DEPTH, *self.recall_at)))
-        scored = _Scored(protocol, evaluation, dict(evaluation.metrics), is_partial)
-        if reranker:
-            scored.answers = self._rerank(trainer, reranker, protocol, evaluation.candidates)
-            scored.metrics |= reranked_recalls(protocol, scored.answers, self.recall_at)
-            if self.verify or any(answer.T_best_query is not None for answer in scored.answers):
-                scored.metrics |= pose_metrics(protocol, scored.answers)
-        for n in (1, 5):
-            scored.metrics[f"recall@{n}_random"] = random_recall(searchable, protocol.truth, has_match, n)
-        return scored
-
-    def _score(self, trainer: Trainer, method: Method, stage: str, descriptors: np.ndarray) -> list[_Scored]:
+    def _score(self, trainer: Trainer, method: Method, stage: str, descriptors: np.ndarray) -> list[Scored]:
         """Log the metrics, and keep them in `results`."""
-        data, reranker = data_of(trainer), self.reranker(method) if stage == "test" else None
-        sets = [self._score_set(trainer, protocol, descriptors, reranker) for protocol in data.protocols]
+        data, in_fit = data_of(trainer), trainer.state.fn == "fit"
+        scorer = Scorer(trainer, self.recall_at, method.own_distance)
+        if not in_fit:
+            scorer = replace(scorer, radii=self.radii)
+        if stage == "test":
+            scorer = replace(scorer, reranker=self.reranker(method), scores_poses=self.verify)
+        sets = [scorer(protocol, descriptors) for protocol in data.protocols]
         means = headline(data.protocols, {each.protocol.name: each.metrics for each in sets})
         per_set = {
             f"{each.protocol.name}/{key}": value
             for each in sets
-            for key, value in (each.metrics | {"queries": each.evaluation.queries, "partial": each.is_partial}).items()
+            for key, value in (each.metrics | each.counts | {"partial": each.is_partial}).items()
         }
-        completeness = data.completeness([answer.broken for each in sets for answer in each.answers if answer.broken])
+        answers = [answer for each in sets for answer in each.stages.get("_reranked", ())]
+        completeness = data.completeness([answer.broken for answer in answers if answer.broken])
         in_headline = [each for each in sets if each.protocol.in_headline]
         self.results = {
-            **(provenance(method, data) if trainer.state.fn != "fit" else {}),
+            **(provenance(method, data) if not in_fit else {}),
             **means,
-            "queries": sum(each.evaluation.queries for each in in_headline),
+            **{key: sum(each.counts[key] for each in in_headline) for key in sets[0].counts},
             **completeness,
             "partial": completeness["partial"] or any(each.is_partial for each in in_headline),
             **per_set,
+            **{f"{each.name}/task": each.task_id for each in data.protocols if not in_fit},
         }
         # Every rank holds the same figures, so the reduction that Lightning asks for is their maximum.
         for key, value in (means | per_set if len(sets) > 1 else means).items():
@@ -183,11 +147,11 @@ class RetrievalEvaluation(DescriptorGatherer):
             log_curve(trainer, f"{stage}/{each.protocol.name}/pr_curve", each.evaluation.curve)
         return sets
 
-    def _save(self, folder: ResultFolder, sets: Sequence[_Scored]) -> None:
+    def _save(self, folder: ResultFolder, sets: Sequence[Scored]) -> None:
         candidates: dict[str, np.ndarray] = {}
         curves: dict[str, np.ndarray] = {}
         for each in sets:
-            found = candidate_arrays(each.protocol, each.evaluation, each.answers, max(DEPTH, *self.recall_at))
+            found = candidate_arrays(each.protocol, each.evaluation, each.stages, max(DEPTH, *self.recall_at))
             prefix = each.protocol.name
             candidates |= {f"{prefix}/{name}": array for name, array in found.items()}
             curves |= {f"{prefix}/{name}": array for name, array in curve_arrays(each.evaluation, found).items()}

@@ -9,7 +9,7 @@ _ARGUMENT = re.compile(r"`([a-z_]+)([a-z_.]*)=([^`]*)`")
 # In an experiment, any other argument is the datamodule's.
 _GROUPS = {
     "model": ("engine", "images", "network", "optimization", "reranking", "weights"),
-    "evaluation": ("recall_at", "verify", "yaw_queries"),
+    "evaluation": ("radii", "recall_at", "sequence", "verify", "yaw_queries"),
     "trainer": ("max_epochs", "max_steps"),
 }
 

@@ -20,6 +20,54 @@ class Evaluation:
     candidates: Candidates
 
 
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """The result of one search. It can be judged under any number of truths."""
+
+    candidates: Candidates
+    on_sphere: Candidates  # the best ones for the official thresholds, which end at 1
+    depths: dict[str, int]  # the N of each recall
+
+    @classmethod
+    def of(
+        cls,
+        database: np.ndarray,
+        queries: np.ndarray,
+        searchable: np.ndarray,
+        recall_at: Sequence[int] = (1, 5),
+        shortlist: int = 1,
+        distance: Distance | None = None,
+    ) -> "Ranking":
+        depths = {f"recall@{n}": n for n in recall_at} | {"recall@1%": max(1, round(len(database) / 100))}
+        found = on_sphere = search(database, queries, searchable, max(shortlist, *depths.values()), distance=distance)
+        if distance:
+            on_sphere = Candidates(found.indices[:, :1], _below_one(found.distances[:, :1]))
+        elif not (_are_unit(database) and _are_unit(queries)):
+            on_sphere = search(_normalized(database), _normalized(queries), searchable, 1)
+        return cls(found, on_sphere.first(1), depths)
+
+    def judged(self, truth: sparse.csr_array, has_match: np.ndarray) -> Evaluation:
+        def answers_of(found: Candidates) -> list[torch.Tensor]:
+            arrays = hits_among(found.indices, truth), found.distances[:, 0], has_match
+            return [torch.from_numpy(each) for each in arrays]
+
+        def score(metric: Metric, answers: list[torch.Tensor]) -> float:
+            metric.update(*answers)
+            return float(metric.compute())
+
+        answers, on_sphere = answers_of(self.candidates), answers_of(self.on_sphere)
+        # The caller holds every query, so there is nothing to fetch from other ranks.
+        f1_max = F1Max(sync_on_compute=False)
+        metrics = {
+            **{name: recall_at_n(answers[0].numpy()[has_match], n) for name, n in self.depths.items()},
+            "f1_max": score(f1_max, answers),
+            "auc": score(PrecisionRecallAUC(sync_on_compute=False), answers),
+            "f1_max_official": score(F1Max(official=True, sync_on_compute=False), on_sphere),
+            "auc_official": score(PrecisionRecallAUC(official=True, sync_on_compute=False), on_sphere),
+        }
+        return Evaluation(metrics, int(has_match.sum()), f1_max.curve(), self.candidates)
+
+
 def evaluate(
     database: np.ndarray,
     queries: np.ndarray,
@@ -35,33 +83,8 @@ def evaluate(
     At least `shortlist` candidates are kept for each query, for re-ranking. Pass the protocol's `has_match` if files
     may be broken, so that a query whose only match is broken still counts.
     """
-    depths = {f"recall@{n}": n for n in recall_at} | {"recall@1%": max(1, round(len(database) / 100))}
-    candidates = search(database, queries, searchable, max(shortlist, *depths.values()), distance=distance)
-    has_match = np.diff(truth.indptr) > 0 if has_match is None else has_match
-
-    def judged(found: Candidates) -> list[torch.Tensor]:
-        return [torch.from_numpy(each) for each in (hits_among(found.indices, truth), found.distances[:, 0], has_match)]
-
-    def score(metric: Metric, answers: list[torch.Tensor]) -> float:
-        metric.update(*answers)
-        return float(metric.compute())
-
-    # The official thresholds end at 1, which presumes descriptors of unit length.
-    answers = on_sphere = judged(candidates)
-    if distance:
-        on_sphere = judged(Candidates(candidates.indices, _below_one(candidates.distances[:, :1])))
-    elif not (_are_unit(database) and _are_unit(queries)):
-        on_sphere = judged(search(_normalized(database), _normalized(queries), searchable, 1))
-    # The caller holds every query, so there is nothing to fetch from other ranks.
-    f1_max = F1Max(sync_on_compute=False)
-    metrics = {
-        **{name: recall_at_n(answers[0].numpy()[has_match], n) for name, n in depths.items()},
-        "f1_max": score(f1_max, answers),
-        "auc": score(PrecisionRecallAUC(sync_on_compute=False), answers),
-        "f1_max_official": score(F1Max(official=True, sync_on_compute=False), on_sphere),
-        "auc_official": score(PrecisionRecallAUC(official=True, sync_on_compute=False), on_sphere),
-    }
-    return Evaluation(metrics, int(has_match.sum()), f1_max.curve(), candidates)
+    ranking = Ranking.of(database, queries, searchable, recall_at, shortlist, distance)
+    return ranking.judged(truth, np.diff(truth.indptr) > 0 if has_match is None else has_match)
 
 
 def recall_at_n(hits: np.ndarray, n: int) -> float:

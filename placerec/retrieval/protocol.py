@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from hashlib import blake2b
 
 import numpy as np
 from scipy import sparse
@@ -80,6 +81,18 @@ class Protocol:
         )
         protocol.__dict__["_verdicts"] = self._verdicts
         return protocol
+
+    def within(self, radius: float) -> "Protocol":
+        """The same frames, where distance alone decides which matches are right."""
+        return replace(self, rule=MatchRule(radius, horizontal=self.rule.horizontal))
+
+    @property
+    def task_id(self) -> str:
+        """A hash of the frames' names, of what may be searched and of the truth. Equal tasks have equal ones."""
+        names = (np.char.encode(side.names, errors="surrogateescape") for side in (self.database, self.queries))
+        truth = self.truth.sorted_indices()
+        numbers = (each.astype("<i8").tobytes() for each in (self.searchable, truth.indptr, truth.indices))
+        return blake2b(b"\n".join([*map(b"\0".join, names), *numbers]), digest_size=8).hexdigest()
 
     @cached_property
     def _verdicts(self) -> tuple[sparse.csr_array, sparse.csr_array]:

@@ -33,7 +33,7 @@ class Reranker(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Answer:
-    """One query's result after re-ranking."""
+    """One query's result after re-ranking or sequence matching."""
 
     query: int
     candidates: np.ndarray  # all its candidates, in their new order
@@ -56,11 +56,11 @@ def rerank_query(reranker: Reranker, protocol: Protocol, candidates: Candidates,
     return Answer(query, indices, result.T_best_query)
 
 
-def reranked_recalls(protocol: Protocol, answers: Sequence[Answer], recall_at: Sequence[int]) -> dict[str, float]:
-    """Recall@N after re-ranking. There must be an answer for each query that has a true match."""
+def recalls_of(protocol: Protocol, answers: Sequence[Answer], recall_at: Sequence[int]) -> dict[str, float]:
+    """Recall@N of a later stage. There must be an answer for each query that has a true match."""
     truth = protocol.truth[[answer.query for answer in answers]]
     hits = hits_among(np.stack([answer.candidates for answer in answers]), truth)
-    return {f"recall@{n}_reranked": recall_at_n(hits, n) for n in recall_at}
+    return {f"recall@{n}": recall_at_n(hits, n) for n in recall_at}
 
 
 def pose_metrics(protocol: Protocol, answers: Sequence[Answer]) -> dict[str, float]:

@@ -19,6 +19,7 @@ _MIN_VALIDATION_QUERIES = 20
 _MAX_DISTRACTORS = 2000
 # This rule defines a revisit for splitting. It is fixed, so that results at different radii use the same frames.
 SAME_PLACE = MatchRule(radius=5.0)
+AUGMENTED = "augmented"  # the name of a set whose queries are changed copies of scans
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def hold_out_end(drives: Sequence[Drive], gap: float) -> tuple[list[Drive], Prot
         raise DataError(f"{drive.name}: {len(drive)} frames are too few to hold some out. Use a longer drive.")
     originals = drive.select(queries)
     copies = replace(augmented_drive(originals), original_ids=originals.frame_ids)
-    protocol = Protocol.database_query("augmented", drive.select(database), copies, SAME_PLACE)
+    protocol = Protocol.database_query(AUGMENTED, drive.select(database), copies, SAME_PLACE)
     evaluated = np.concatenate([drive.positions[held_out], protocol.queries.positions])
     clearance = gap + SAME_PLACE.radius  # Training keeps the gap from the queries' matches too.
     return [d.select(~within(d, evaluated, clearance)) if d.world == drive.world else d for d in drives], protocol

@@ -18,8 +18,10 @@ from placerec.errors import ConfigError
 from placerec.methods.base import Method
 from placerec.methods.checkpoint import read_checkpoint
 from placerec.methods.loading import NOTHING_TO_TRAIN
+from placerec.retrieval.exchange import export_protocol
 from placerec.training import runs
 from placerec.training.configs import DEFAULTS
+from placerec.training.exchange import add_exchange_options, take_exchange_options
 from placerec.training.forecast import Forecast
 from placerec.training.lightning_internals import HookedCLI, set_progress
 from placerec.training.lightning_messages import plain_messages
@@ -74,6 +76,7 @@ class ExperimentCLI(HookedCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_subclass_arguments(Callback, "evaluation")
         parser.add_argument("--monitor", default="val/recall@1", help="What chooses the best checkpoint.")
+        add_exchange_options(parser)
         parser.epilog = (
             "Pass --resume to `fit` to go on with the newest run of this experiment, if there is one. "
             "Pass --untrained in place of a checkpoint to evaluate random weights, as a baseline."
@@ -95,6 +98,7 @@ class ExperimentCLI(HookedCLI):
 
     def instantiate_classes(self) -> None:
         """The loggers wait until the run folder is known."""
+        self._export = take_exchange_options(self.settings, self.subcommand)
         self._config, self._loggers = yaml.safe_load(self.config_as_yaml()), self.settings.trainer.logger
         self.request = self.request.spelled_out(flat(self._config))
         self.settings.trainer.logger = None
@@ -131,7 +135,7 @@ class ExperimentCLI(HookedCLI):
         # A method with weights has no network until it has seen the sensor or a checkpoint.
         has_weights = not hasattr(self.model, "network") or bool(list(self.model.parameters()))
         if self.subcommand != "fit":
-            choice = evaluating(self.request, self._config, has_weights)
+            choice = evaluating(self.request, self._config, has_weights and not self._export)
         elif has_weights:
             choice = training(self.request, self._config)
         else:
@@ -150,6 +154,8 @@ class ExperimentCLI(HookedCLI):
         return RunFolder(Path(chosen["path"]), checkpoint, chosen["resumes"], chosen["finished"])
 
     def run_subcommand(self, subcommand: str) -> None:
+        if self._export:
+            return self._export_protocol(self._export)
         options: dict[str, Any] = {} if subcommand == "fit" else {"verbose": False}
         if subcommand == "predict":
             options = {"return_predictions": False}
@@ -169,7 +175,16 @@ class ExperimentCLI(HookedCLI):
             if not self.folder.finished:
                 getattr(self.trainer, subcommand)(self.model, datamodule=self.datamodule, **options)
 
+    def _export_protocol(self, out: Path) -> None:
+        if self.ranks.launch:
+            raise ConfigError("--export is the work of one process. Run it without a launcher.")
+        self.datamodule.prepare_data()
+        self.datamodule.setup(self.subcommand)
+        export_protocol(self.datamodule, out)
+
     def print_result(self) -> None:
+        if self._export:
+            return print(self._export)
         log.info(f"Run folder: {self.folder.path}")
         if self.subcommand == "fit":
             print(self.folder.path)

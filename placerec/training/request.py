@@ -58,6 +58,9 @@ def resolve(arguments: list[str]) -> Request:
     configs, checkpoint = [find_config(name) for name in options.config], options.ckpt_path
     if options.untrained and checkpoint:
         raise ConfigError("--untrained and --ckpt_path contradict each other. Pass one of them.")
+    elsewhere = [option for option in ("descriptors", "export") if option in _typed_options(overrides)]
+    if elsewhere and (checkpoint or options.untrained):
+        raise ConfigError(f"--{elsewhere[0]} uses no weights. Leave out --ckpt_path and --untrained.")
     if options.resume and command != "fit":
         raise ConfigError(f"--resume is for `fit` alone. Run `{command}` without it.")
 
@@ -76,7 +79,7 @@ def resolve(arguments: list[str]) -> Request:
         raise ConfigError(f"`{command}` needs a config here, as in --config overlap_transformer_kitti.")
 
     stems = [runs.config_name_of(run) if run and config is configs[0] else config.stem for config in configs]
-    name = "+".join(stems)[:_MAX_NAME]
+    name = "+".join([*stems, *elsewhere])[:_MAX_NAME]
     typed = _typed_options(overrides)
     layers = [_options_in(read_config(config), "", config.parent) for config in configs]
     overrides = [*_distance_rules([*layers, typed]), *overrides]

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 import placerec
-from callbacks.retrieval import RetrievalEvaluation
+from callbacks.scoring import Scorer
 from datamodules.loading.loaders import loader_of
 from tests.datamodules.layouts import long_route, write_poses
 from tests.support.builders import TINY
@@ -119,6 +119,7 @@ def test_a_broken_database_frame_scores_like_an_absent_one_and_is_named(towns, c
     assert [key for key in absent if absent[key] != broken[key] and "random" not in key] == [
         "unusable_frames",
         "unusable_files",
+        "evening_rain/task",
     ]
 
 
@@ -153,8 +154,8 @@ def test_overlap_labels_and_truth_survive_broken_scans(towns, config, run, caplo
 
 def test_a_file_that_breaks_before_reranking_is_a_miss(towns, config, run, caplog, monkeypatch):
     arguments = "test", *config("training_free"), "--evaluation.verify", "true"
-    whole, scan, rerank = json.loads(run(*arguments)), files(towns, "00")[-1], RetrievalEvaluation._rerank
-    monkeypatch.setattr(RetrievalEvaluation, "_rerank", lambda *given: truncate(scan) and rerank(*given))
+    whole, scan, rerank = json.loads(run(*arguments)), files(towns, "00")[-1], Scorer._rerank
+    monkeypatch.setattr(Scorer, "_rerank", lambda *given: truncate(scan) and rerank(*given))
     broken = json.loads(run(*arguments))
     assert (broken["unusable_frames"], mentions(caplog, scan)) == (1, 1)
     assert broken["recall@20_reranked"] == pytest.approx(whole["recall@20_reranked"] - 1 / whole["queries"])
