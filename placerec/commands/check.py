@@ -7,7 +7,7 @@ from pathlib import Path
 from placerec.cache import cache_root, digest
 from placerec.commands.drive_options import add_recording_options, contents_of, require_writable
 from placerec.commands.flags import with_flags
-from placerec.datasets.drive import Drive
+from placerec.datasets.drive import Drive, WithheldPoses
 from placerec.diagnosis.survey import Survey, survey_drive
 from placerec.diagnosis.trajectory_plot import draw_tracks
 from placerec.errors import ConfigError, DataError
@@ -30,7 +30,8 @@ def main(arguments: list[str]) -> None:
         raise ConfigError(f"{path}: has no drive {unknown[0]}. Choose --drive from {names}.")
     print(f"{path}: recognised as {contents.title}{' (synthetic)' if is_synthetic(path) else ''}. Drives: {names}")
 
-    surveys = {name: _report(name, contents.drives[name]) for name in options.drive or contents.drives}
+    is_optional = not options.drive and len(contents.drives) > 1
+    surveys = {name: _report(name, contents.drives[name], is_optional) for name in options.drive or contents.drives}
     tracks = [survey.track for survey in surveys.values() if survey.track]
     if tracks:
         draw_tracks(tracks, picture)
@@ -40,18 +41,21 @@ def main(arguments: list[str]) -> None:
     if problems:
         others = f" ({len(problems) - 1} more listed above.)" if problems[1:] else ""
         raise DataError(f"{path}, drive {problems[0]}{others}")
+    if not any("Frames" in survey.facts for survey in surveys.values()):
+        raise DataError(f"{path}: none of its drives has poses. Download a sequence whose poses are public.")
     if not tracks:
         raise DataError(f"{path}: has poses but none of their scans. Download the LiDAR scans into it.")
     print("No problems found.")
 
 
-def _report(name: str, read: Callable[[], Drive]) -> Survey:
+def _report(name: str, read: Callable[[], Drive], is_optional: bool) -> Survey:
     """Survey and print one drive. One that cannot be read does not hide the others."""
     print(f"\n{name}", flush=True)
     try:
         survey = survey_drive(read())
     except DataError as error:
-        survey = Survey(problems=[str(error)])
+        is_unused = is_optional and isinstance(error, WithheldPoses)
+        survey = Survey({"Left out": str(error)}) if is_unused else Survey(problems=[str(error)])
     for label, text in [*survey.facts.items(), *(("PROBLEM", problem) for problem in survey.problems)]:
         print(f"  {label:<10} {with_flags(text, 'check')}", flush=True)
     return survey

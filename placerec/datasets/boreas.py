@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from placerec.datasets.drive import Drive, Source
+from placerec.datasets.drive import Drive, Source, WithheldPoses
 from placerec.datasets.folders import MICROSECONDS, nearest, stamped_files
 from placerec.datasets.sensor import Sensor
 from placerec.errors import DataError
@@ -124,7 +124,7 @@ def read_drive(root: Path, sequence: str) -> Drive:
     folder = _sequence_folders(root).get(sequence, root / sequence)
     pose_file = folder / "applanix" / "lidar_poses.csv"
     if not pose_file.is_file():
-        raise DataError(
+        raise WithheldPoses(
             f"{pose_file}: not found. Download the sequence's applanix folder from {DOWNLOAD}, or use another "
             "sequence: the poses of Boreas's test sequences are not public."
         )

@@ -19,6 +19,10 @@ from placerec.geometry.transforms import path_lengths
 from placerec.io.broken import BrokenFile
 
 
+class WithheldPoses(DataError):
+    """A dataset's drive has no poses, as in a test split. That is no fault in a download of the whole dataset."""
+
+
 @dataclass(frozen=True, eq=False)
 class Frame:
     """One scan, with what is known about it."""
@@ -129,6 +133,8 @@ class Drive:
     skipped: int = 0  # frames of the recording that lack a scan or a pose
     original_ids: np.ndarray | None = None  # the `frame_ids` from before the poses were changed, if they were
     measured_up: np.ndarray | None = None  # `up`, for a sensor whose z may point anywhere
+    scan_origin: str = ""  # the topic or the folder of a recording's scans
+    is_cut: bool = False  # whether the reader has left out all but the frames that were asked for
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -219,4 +225,5 @@ class Drive:
 
     def summary(self) -> str:
         skipped = f", {self.skipped} skipped for lack of a scan or a pose" if self.skipped else ""
-        return f"{self.name}: {len(self)} frames found{skipped}; poses from {self.pose_origin}"
+        scans = f"; scans from {self.scan_origin}" if self.scan_origin else ""
+        return f"{self.name}: {len(self)} frames found{skipped}; poses from {self.pose_origin}{scans}"

@@ -19,7 +19,7 @@ from placerec.geometry.transforms import pose
 from placerec.io.images import read_image
 from placerec.io.poses import read_poses
 from placerec.io.scans import read_kitti_bin
-from placerec.io.tables import read_table
+from placerec.io.times import read_times
 
 TITLE = "KITTI odometry"
 DOWNLOAD = "https://www.cvlibs.net/datasets/kitti/eval_odometry.php"
@@ -114,8 +114,12 @@ def find_calibration(root: Path, sequence: str) -> tuple[Path, dict[str, np.ndar
             if not np.allclose(R @ R.T, np.eye(3), atol=0.02) or np.linalg.det(R) < 0:
                 raise DataError(f"{path}: Tr is not a rigid transform. Restore the original file.")
             return path, calibration
-    cause = f"{paths[0]}: has no line Tr" if paths else f"{root}: no calib.txt of sequence {sequence}"
-    raise DataError(f"{cause}, so the poses cannot be moved to the LiDAR. Unpack data_odometry_calib.zip there.")
+    cause = (
+        f"{paths[0]}: has no line Tr, like the copy in the image archives"
+        if paths
+        else f"{root}: no calib.txt of sequence {sequence}"
+    )
+    raise DataError(f"{cause}, so the poses cannot be moved to the LiDAR. Unpack data_odometry_calib.zip there, last.")
 
 
 def _T_cam0_lidar(calibration: dict[str, np.ndarray]) -> np.ndarray:
@@ -131,7 +135,7 @@ def _times(root: Path, sequence: str, pose_file: Path, count: int) -> np.ndarray
     paths = sequence_files(root, sequence, "times.txt")
     if not paths:
         return np.arange(count) * SCAN_PERIOD
-    times = read_table(paths[0])[:, 0]
+    times = read_times(paths[0])
     if len(times) != count:
         raise DataError(f"{pose_file}: {count} poses, but {paths[0]} has {len(times)} times. Download both again.")
     return times

@@ -1,6 +1,5 @@
 """Finding and parsing the files of KITTI's odometry layout, however its archives were unpacked."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from placerec.datasets.folders import has_numbered_files
 from placerec.errors import DataError
-from placerec.io.tables import open_text
+from placerec.io.tables import labelled_rows
 
 _MAX_CALIBRATION_BYTES = 2**20
 
@@ -52,13 +51,8 @@ def _trees(root: Path) -> Iterator[Path]:
 
 def read_calibration(path: Path) -> dict[str, np.ndarray]:
     """Those of the 3×4 matrices P0 to P3 and Tr that the file has."""
-    with open_text(path, _MAX_CALIBRATION_BYTES) as file:
-        text = file.read()
     matrices = {}
-    for line_number, line in enumerate(text.splitlines(), 1):
-        key, *values = re.findall(r'[^\s:,;"]+', line.partition("#")[0].replace("−", "-")) or [""]
-        if not re.fullmatch("P[0-3]|Tr", key):
-            continue
+    for line_number, key, values in labelled_rows(path, "P[0-3]|Tr", _MAX_CALIBRATION_BYTES):
         try:
             matrices[key] = np.asarray_chkfinite(values, float).reshape(3, 4)
         except ValueError as error:

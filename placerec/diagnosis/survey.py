@@ -40,6 +40,8 @@ class Survey:
 def survey_drive(drive: Drive) -> Survey:
     skipped = f"{drive.skipped:,} skipped for lack of a scan or a pose" if drive.skipped else "none skipped"
     survey = Survey({"Frames": f"{len(drive):,} found, {skipped}", "Poses": drive.pose_origin})
+    if drive.scan_origin:
+        survey.facts["Source"] = drive.scan_origin
     if not len(drive):
         return survey
     grid, has_points = drive.sensor.projection, drive.sensor.name != bev_images.SENSOR_NAME

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from placerec.files import file_stamp
+from placerec.io.bag_copies import bag_stamp, readable_copy
 from placerec.io.bag_storage import STORAGES, Storage, decompress
 from placerec.io.limits import parsing
 from placerec.io.messages import LIVOX_TYPES, decode_livox
@@ -25,10 +26,15 @@ class Bag:
     files: Sequence[Path]
 
     @cached_property
+    def _readable(self) -> list[Path]:
+        """The files or their temporary copies. Workers inherit this list, so they make no copies of their own."""
+        return [readable_copy(path) for path in self.files]
+
+    @cached_property
     def _types_by_file(self) -> list[dict[str, str]]:
         types = []
-        for path in self.files:
-            with _reading(path) as storage:
+        for number in range(len(self.files)):
+            with self._reading(number) as storage:
                 types.append(storage.types)
         return types
 
@@ -37,17 +43,21 @@ class Bag:
         """The message type of each topic that has messages."""
         return {topic: name for types in self._types_by_file for topic, name in types.items()}
 
+    def cache_key(self) -> list[str]:
+        """A key that changes whenever any of the recording's files does."""
+        return [bag_stamp(path) for path in self.files]
+
     def messages(self, topic: str) -> Iterator[tuple[tuple[int, int, int], Any]]:
         """The address and the message for each of a topic's messages. `message` takes the address."""
-        for number, path in enumerate(self.files):
+        for number in range(len(self.files)):
             if topic in self._types_by_file[number]:
-                with _reading(path) as storage:
+                with self._reading(number) as storage:
                     for address, content in storage.messages(topic):
                         yield (number, *address), self._decode(number, topic, content, storage.is_ros1)
 
     def message(self, topic: str, address: Sequence[int]) -> Any:
         number, first, second = map(int, address)
-        with _reading(self.files[number]) as storage:
+        with self._reading(number) as storage:
             return self._decode(number, topic, storage.message(topic, (first, second)), storage.is_ros1)
 
     def _decode(self, number: int, topic: str, content: bytes, is_ros1: bool) -> Any:
@@ -57,13 +67,15 @@ class Bag:
         deserialize = _typestore(True).deserialize_ros1 if is_ros1 else _typestore(False).deserialize_cdr
         return decode_livox(content, is_ros1, deserialize) if name in LIVOX_TYPES else deserialize(content, name)
 
-
-@contextmanager
-def _reading(path: Path) -> Iterator[Storage]:
-    """The file, opened once for each process and thread so that a forked worker does not move its parent's position."""
-    repair = {".bag": "rosbag reindex", ".mcap": "mcap recover", ".db3": "sqlite3's .recover"}[path.suffix.lower()]
-    with parsing(path, "a bag", f"Copy it again, or repair a recording that was cut off with {repair}."):
-        yield _open(path, file_stamp(path), os.getpid(), threading.get_ident())
+    @contextmanager
+    def _reading(self, number: int) -> Iterator[Storage]:
+        """A file, opened once for each process and thread, so that no worker moves its parent's position."""
+        path = self._readable[number]
+        repair = {".bag": "rosbag reindex", ".mcap": "mcap recover", ".db3": "sqlite3's .recover"}[path.suffix.lower()]
+        with parsing(
+            self.files[number], "a bag", f"Copy it again, or repair a recording that was cut off with {repair}."
+        ):
+            yield _open(path, file_stamp(path), os.getpid(), threading.get_ident())
 
 
 @lru_cache(maxsize=64)

@@ -8,14 +8,18 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from placerec.errors import ConfigError, DataError
-from placerec.geometry.transforms import pose, pose_from_rows, rotation_from_rpy
-from placerec.io.pose_columns import Column, find_columns
+from placerec.geometry.transforms import path_lengths, pose, pose_from_rows, rotation_from_rpy
+from placerec.io.g2o import is_g2o, read_vertices
+from placerec.io.pose_columns import Column, contradicts_tum, find_columns
 from placerec.io.tables import read_layout, read_table
+from placerec.io.times import TIME_UNITS, to_seconds
 
 _ROTATION_TOLERANCE = 0.02  # This accepts rotations that were printed with two decimals.
-_TIME_UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}  # units per second
+_MAX_SPEED = 100.0  # metres a second
 _POSITION, _QUATERNION, _ANGLES = ("x", "y", "z"), ("qx", "qy", "qz", "qw"), ("roll", "pitch", "yaw")
 _TUM = ("time", *_POSITION, *_QUATERNION)
+_HBA = (*_POSITION, "qw", "qx", "qy", "qz")
+_R_enu_ned, _R_frd_flu = np.array([[0, 1, 0], [1, 0, 0], [0, 0, -1]]), np.diag([1, -1, -1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,27 +30,35 @@ class Trajectory:
 
 
 def read_poses(path: Path) -> Trajectory:
-    """Rows in KITTI form (12 numbers), in TUM form (time, xyz, quaternion xyzw), or under a header of known names."""
+    """Rows in KITTI's, TUM's or HBA's form, rows under a header of known names, or the vertices of a g2o file."""
+    if is_g2o(path):
+        numbers, rows = read_vertices(path)
+        return Trajectory(poses_from_quaternions(path, rows), None, numbers)
     layout = read_layout(path)
     header = layout.header
     columns = find_columns(path, header, layout.text_columns)
+    tum = {name: Column(index) for index, name in enumerate(_TUM)}
     if all(name in columns for name in _POSITION) and any(name in columns for name in (*_QUATERNION, *_ANGLES)):
         used = {column.index for column in columns.values()}
-        return _from_columns(path, read_table(path, set(range(len(header))) - used), columns)
+        table = read_table(path, set(range(len(header))) - used)
+        return _from_columns(path, table, columns, expect_seconds=columns == tum and layout.delimiter is None)
 
     table = read_table(path)
     width = table.shape[1]
-    if width == 8 and not any(name in columns for name in _TUM[1:]):
+    if width == 8 and not any(name in columns for name in _TUM[1:]) and not contradicts_tum(header):
         if re.search(r"q_?w\W+q_?x", "".join(layout.preamble), re.IGNORECASE):
             raise DataError(
                 f"{path}: has qw first, unlike TUM form, so it needs one name a column right above the numbers."
             )
-        return _from_columns(path, table, {name: Column(index) for index, name in enumerate(_TUM)})
+        return _from_columns(path, table, tum, expect_seconds=True)
+    if width == 7 and path.suffix.lower() == ".json":  # HBA's pose.json is a table, and its row n is scan n.
+        poses = _from_columns(path, table, {name: Column(index) for index, name in enumerate(_HBA)})
+        return Trajectory(poses.T_world_sensor, None, np.arange(len(table)))
     if width in (12, 16):
-        return Trajectory(_from_matrices(path, table), None)
+        return Trajectory(poses_from_matrices(path, table), None)
     if width in (13, 17):
         first = {name: column for name, column in columns.items() if column.index == 0} or {"time": Column(0)}
-        return Trajectory(_from_matrices(path, table[:, 1:]), *_times_and_frames(path, table, first))
+        return _stamped(path, poses_from_matrices(path, table[:, 1:]), table, first, expect_seconds=True)
     found = f"the columns {', '.join(header)}" if header else f"{width} numbers a row"
     raise DataError(
         f"{path}: has {found}. Give 12 numbers a row (KITTI form), 8 (TUM form: time x y z qx qy qz qw), "
@@ -64,7 +76,7 @@ def read_extrinsic(text: str) -> np.ndarray:
     if len(numbers) == 7:
         return poses_from_quaternions(origin, numbers[None])[0]
     if len(numbers) in (12, 16):
-        return _from_matrices(origin, numbers[None])[0]
+        return poses_from_matrices(origin, numbers[None])[0]
     raise ConfigError(f"{origin}: has {len(numbers)} numbers. Give x y z qx qy qz qw, or 12 or 16 of a matrix.")
 
 
@@ -76,17 +88,9 @@ def poses_from_quaternions(origin: object, rows: np.ndarray) -> np.ndarray:
     return pose(Rotation.from_quat(rows[:, 3:]).as_matrix(), rows[:, :3])
 
 
-def to_seconds(stamps: np.ndarray) -> np.ndarray:
-    """Convert (N,) stamps to seconds. Their unit (s, ms, us or ns) is inferred from their size and their steps."""
-    steps = np.diff(np.unique(stamps))
-    step = np.median(steps) if len(steps) else 0
-    # Prefer the unit that gives a Unix time between 2001 and 2096, and then one that gives steps of under 5 s.
-    as_dates = [unit for unit in _TIME_UNITS.values() if 1e9 < stamps[0] / unit < 4e9 and step / unit < 3600]
-    by_step = [unit for unit in _TIME_UNITS.values() if step / unit < 5]
-    return stamps / [*as_dates, *by_step, 1e9][0]
-
-
-def _from_columns(path: Path, table: np.ndarray, columns: dict[str, Column]) -> Trajectory:
+def _from_columns(
+    path: Path, table: np.ndarray, columns: dict[str, Column], expect_seconds: bool = False
+) -> Trajectory:
     names = _QUATERNION if "qx" in columns or not any(name in columns for name in _ANGLES) else _ANGLES
     if missing := [name for name in names if name not in columns]:
         raise DataError(f"{path}: the header names no column for {', '.join(missing)}. Add or rename it.")
@@ -95,16 +99,24 @@ def _from_columns(path: Path, table: np.ndarray, columns: dict[str, Column]) -> 
     rows = table[:, [columns[name].index for name in (*_POSITION, *names)]]
     rows[:, :3] /= [{"cm": 100, "mm": 1000}.get(columns[name].unit, 1) for name in _POSITION]
     if names == _QUATERNION:
-        return Trajectory(poses_from_quaternions(path, rows), *_times_and_frames(path, table, columns))
+        T = poses_from_quaternions(path, rows)
+    else:
+        T = _from_angles(path, rows, [columns[name].unit for name in _ANGLES])
+    if "down" in columns:  # An INS gives the attitude of a forward-right-down body in a north-east-down world.
+        T = pose(_R_enu_ned @ T[:, :3, :3] @ _R_frd_flu, T[:, :3, 3] * [1, 1, -1])
+    return _stamped(path, T, table, columns, expect_seconds)
+
+
+def _from_angles(path: Path, rows: np.ndarray, units: list[str]) -> np.ndarray:
     _require_finite(path, rows)
-    units = [columns[name].unit for name in _ANGLES]
     if "rad" not in units and "deg" not in units and np.abs(rows[:, 3:]).max() > 2 * np.pi + 0.01:
         raise DataError(f"{path}: its angles pass 2π but have no unit. Name the columns like yaw_deg or yaw_rad.")
     angles = np.where([unit == "deg" or (not unit and "deg" in units) for unit in units], np.pi / 180, 1) * rows[:, 3:]
-    return Trajectory(pose(rotation_from_rpy(angles), rows[:, :3]), *_times_and_frames(path, table, columns))
+    return pose(rotation_from_rpy(angles), rows[:, :3])
 
 
-def _from_matrices(origin: object, rows: np.ndarray) -> np.ndarray:
+def poses_from_matrices(origin: object, rows: np.ndarray) -> np.ndarray:
+    """N×12 or N×16 row-major matrices to N×4×4."""
     _require_finite(origin, rows)
     T = pose_from_rows(rows[:, :12])
     R = T[:, :3, :3].clip(-2, 2)
@@ -118,26 +130,31 @@ def _from_matrices(origin: object, rows: np.ndarray) -> np.ndarray:
     return T
 
 
-def _times_and_frames(
-    path: Path, table: np.ndarray, columns: dict[str, Column]
-) -> tuple[np.ndarray | None, np.ndarray | None]:
+def _stamped(
+    path: Path, T: np.ndarray, table: np.ndarray, columns: dict[str, Column], expect_seconds: bool
+) -> Trajectory:
+    """The poses with the times and the frame numbers in the table."""
     times = frames = None
     if "time" in columns:
-        times, unit = table[:, columns["time"].index], columns["time"].unit
-        _require_finite(path, times[:, None])
-        if "nanoseconds" in columns:
-            _require_finite(path, table[:, [columns["nanoseconds"].index]])
-            times = times + table[:, columns["nanoseconds"].index] / 1e9
-        elif unit in _TIME_UNITS:
-            times = times / _TIME_UNITS[unit]
-        else:
-            times = to_seconds(times)
+        stamps = table[:, columns["time"].index]
+        _require_finite(path, stamps[:, None])
+        is_too_fast_for_ms = path_lengths(T[:, :3, 3])[-1] > _MAX_SPEED * np.ptp(stamps) / 1e3
+        times = _seconds(path, table, columns, expect_seconds or is_too_fast_for_ms)
         _require(path, np.diff(times, prepend=times[0]) >= 0, "goes back in time. Sort the rows, or split the drive.")
     if "frame" in columns:
         frames = table[:, columns["frame"].index]
         is_next = (np.diff(frames, prepend=-1) > 0) & (frames == frames.round())
         _require(path, is_next, "has no whole frame number above the last. Sort the rows, or remove that column.")
-    return times, frames
+    return Trajectory(T, times, frames)
+
+
+def _seconds(path: Path, table: np.ndarray, columns: dict[str, Column], expect_seconds: bool) -> np.ndarray:
+    times, unit = table[:, columns["time"].index], columns["time"].unit
+    if "fine_time" in columns and (times == times.round()).all():
+        fine = table[:, columns["fine_time"].index] / TIME_UNITS[columns["fine_time"].unit]
+        _require_finite(path, fine[:, None])
+        return times + fine if fine.max() <= 1 else fine
+    return times / TIME_UNITS[unit] if unit in TIME_UNITS else to_seconds(times, expect_seconds)
 
 
 def _require_finite(origin: object, rows: np.ndarray) -> None:

@@ -81,6 +81,19 @@ def read_layout(path: Path) -> TableLayout:
     )
 
 
+def labelled_rows(path: Path, labels: str, max_bytes: int = MAX_TABLE_BYTES) -> Iterator[tuple[int, str, list[str]]]:
+    """The number, the label and the other cells of each line that starts with a match of the pattern `labels`."""
+    start = re.compile(rf'[\s"]*({labels})[\s:,;"]')
+    with open_text(path, max_bytes) as file:
+        for line_number, line in enumerate(file, 1):
+            if label := start.match(line):
+                yield (
+                    line_number,
+                    label[1],
+                    re.findall(r'[^\s:,;"]+', line[label.end() :].partition("#")[0].replace("−", "-")),
+                )
+
+
 def open_text(path: Path, max_bytes: int = MAX_TABLE_BYTES) -> TextIO:
     checked_size(path, max_bytes)
     try:
@@ -92,6 +105,8 @@ def open_text(path: Path, max_bytes: int = MAX_TABLE_BYTES) -> TextIO:
 def _delimiter(row: str) -> str | None:
     if ";" in row:
         return ";"
+    if "\t" in row.strip() and not all(_NUMBER.fullmatch(cell) for cell in _cells(row, None)):
+        return "\t"  # A column of text may hold spaces and commas.
     has_decimal_commas = len(row.split()) > 1 and all(_NUMBER.fullmatch(cell) for cell in _cells(row, None))
     return "," if "," in row and not has_decimal_commas else None
 

@@ -1,10 +1,12 @@
 import multiprocessing
+import shutil
 import sqlite3
 import struct
 from contextlib import closing
 
 import numpy as np
 import pytest
+import zstandard
 from mcap.writer import IndexType
 from mcap.writer import Writer as McapWriter
 from rosbags import rosbag1, rosbag2
@@ -122,7 +124,17 @@ def assert_is_the_drive(drive):
         np.testing.assert_allclose(drive[index].points[:, :3], hall_from(T_world_lidar[index]), atol=0.02)
 
 
-KINDS = ["ros1", "ros1_bz2", "ros1_lz4", "sqlite", "sqlite_message", "mcap", "ros1.mcap", "unindexed.mcap"]
+KINDS = [
+    "ros1",
+    "ros1_bz2",
+    "ros1_lz4",
+    "sqlite",
+    "sqlite_message",
+    "sqlite_file",
+    "mcap",
+    "ros1.mcap",
+    "unindexed.mcap",
+]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -212,11 +224,6 @@ def test_an_mcap_chunk_that_claims_gigabytes_is_refused_unread(tmp_path):
         read_recording(path)
 
 
-def test_a_bag_compressed_as_a_whole_says_how_to_unpack_it(tmp_path):
-    with pytest.raises(DataError, match="zstd -d"):
-        read_recording(write_bag(tmp_path, "sqlite_file"))
-
-
 def test_a_cloud_that_claims_too_many_points_is_refused(tmp_path):
     shape, huge = struct.pack("<II", 2, 1500), struct.pack("<II", 2, 10**9)
     rows = [(*row[:3], row[3].replace(shape, huge)) for row in recording(True)]
@@ -264,3 +271,45 @@ def test_a_drive_without_poses_can_be_read_as_timed_sweeps(tmp_path):
     np.testing.assert_allclose(points[:, :3], hall_from(body_at(SCAN_TIMES[3] + OFFSETS) @ T_BASE_LIDAR), atol=1e-4)
     for options in ({}, {"pose_topic": "none", "deskew": False}):  # These scans are deskewed already.
         assert read_recording(path, estimate_poses=False, **options).source.sweep(3)[1] is None
+
+
+def test_a_compressed_file_may_be_named_itself_or_lie_beside_its_unpacked_copy(tmp_path):
+    plain = write_bag(tmp_path, "mcap") / "drive.mcap"
+    (packed := plain.with_name("drive.mcap.zstd")).write_bytes(zstandard.compress(plain.read_bytes()))
+    for path in (packed, plain.parent):
+        assert_is_the_drive(drive := read_recording(path))
+        assert drive.name == "drive"
+
+
+@pytest.mark.parametrize("content", [b"not zstd", zstandard.compress(bytes(5000))[:-3]])
+def test_a_damaged_compressed_bag_is_named(tmp_path, content):
+    (tmp_path / "drive.db3.zstd").write_bytes(content)
+    with pytest.raises(DataError, match=r"drive\.db3\.zstd"):
+        read_recording(tmp_path)
+
+
+def test_a_copy_never_fills_the_disk(tmp_path, monkeypatch):
+    path = write_bag(tmp_path, "sqlite_file")
+    monkeypatch.setattr("placerec.io.bag_copies._MIN_FREE_BYTES", 2**70)
+    with pytest.raises(DataError, match="TMPDIR"):
+        read_recording(path)
+
+
+def test_messages_in_a_write_ahead_log_are_read_and_the_files_stay_unchanged(tmp_path):
+    path, killed = write_bag(tmp_path, "sqlite") / "drive.db3", tmp_path / "killed"
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.executescript(
+            "CREATE TEMP TABLE late AS SELECT * FROM messages WHERE id > 20; DELETE FROM messages WHERE id > 20;"
+            "PRAGMA journal_mode = WAL; INSERT INTO messages SELECT * FROM late;"
+        )
+        shutil.copytree(path.parent, killed)
+    before = {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in killed.iterdir()}
+    assert_is_the_drive(read_recording(killed))
+    assert before == {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in killed.iterdir()}
+    (killed / "drive.db3-wal").unlink()
+    assert len(read_recording(killed)) < 7
+
+
+def test_the_summary_names_both_topics(tmp_path):
+    summary = read_recording(write_bag(tmp_path, "ros1")).summary()
+    assert "poses from /odom in" in summary and "scans from /points in" in summary

@@ -1,4 +1,5 @@
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -72,6 +73,16 @@ def test_check_refuses_a_folder_without_data(tmp_path, refusal):
 def test_check_recognises_each_layout(run, layout, title):
     run("simulate", "data", "--layout", layout, "--spacing", 20, "--columns", 8, "--no-cameras")
     assert recognise(Path("data")).title == title
+
+
+def test_a_boreas_test_sequence_does_not_fail_the_whole_download(run, refusal):
+    withheld = "boreas-2020-12-04-14-00"
+    run("simulate", "data", "--layout", "boreas", "--spacing", 20, "--columns", 8, "--no-cameras")
+    for folder in sorted(Path("data").glob("boreas-*"))[1:]:
+        shutil.rmtree(folder)
+    Path("data", withheld, "lidar").mkdir(parents=True)
+    assert "Left out" in run("check", "data")
+    assert "not public" in refusal("check", "data", "--drive", withheld)
 
 
 def test_check_imports_no_torch():

@@ -67,6 +67,16 @@ def test_poses_as_people_save_them_equal_clean_ones(saved, form):
         (",file,x_mm,y_mm,z_mm,roll,pitch,yaw,note\n0,a.pcd,1000,2000,3000,0,0,1.57079633,fine", None),
         ("r11 r12 r13 tx r21 r22 r23 ty r31 r32 r33 tz\n0 -1 0 1 1 0 0 2 0 0 1 3", None),
         (f"t,x,y,z,qw,qx,qy,qz,note\n2.5,1,2,3,{Q},0,0,{Q},", 2.5),
+        (f"time,odom.position.x,odom.position.y,odom.position.z,odom.orientation.w,odom.orientation.x,"
+         f"odom.orientation.y,odom.orientation.z\n2.5,1,2,3,{Q},0,0,{Q}", 2.5),
+        (f"sec,nanoseconds,x,y,z,qx,qy,qz,qw\n2,500000000,1,2,3,0,0,{Q},{Q}", 2.5),
+        (f"time_us,time_s,x,y,z,qx,qy,qz,qw\n500000,2,1,2,3,0,0,{Q},{Q}", 2.5),
+        (f"time_s,time_ns,x,y,z,qx,qy,qz,qw\n2,2500000000,1,2,3,0,0,{Q},{Q}", 2.5),
+        (f"header.stamp.sec,header.stamp.nanosec,x,y,z,qx,qy,qz,qw\n2,500000000,1,2,3,0,0,{Q},{Q}", 2.5),
+        (f"nanoseconds,x,y,z,qx,qy,qz,qw\n2500000000,1,2,3,0,0,{Q},{Q}", 2.5),
+        ("altitude,northing,easting,down,roll,pitch,yaw\n90,2,1,-3,0,0,0", None),
+        (f"t\tx\ty\tz\tnote\tqx\tqy\tqz\tqw\n2.5\t1\t2\t3\tmain street, north\t0\t0\t{Q}\t{Q}", 2.5),
+        (f"VERTEX_SE3:QUAT 4 1 2 3 0 0 {Q} {Q}", None),
         ("2.5 0 -1 0 1 1 0 0 2 0 0 1 3", 2.5),
     ],
 )  # fmt: skip
@@ -91,6 +101,10 @@ def test_pose_files_with_common_headers_are_read(saved, text, time):
         ("1 0 0 1 0 1 0 2 0 0 -1 3", "not a rotation"),
         ("1 0 0 0 0 1 0 0 0 0 1 0 1 2 3 1", "not a rotation"),
         ("t,x,y,z,q0,q1,q2,q3\n0,1,2,3,1,0,0,0", "q0"),
+        ("zeit,lage_x,lage_y,lage_z,dreh_w,dreh_x,dreh_y,dreh_z\n0,1,2,3,1,0,0,0", "dreh_w"),
+        ("t,a,b,c,q0,q1,q2,q3\n0,1,2,3,1,0,0,0", "q0"),
+        ("VERTEX_SE3:QUAT 0 1 2 3", "line 1.*7 numbers"),
+        ("VERTEX_SE2 0 1 2 3\nVERTEX_SE2 0 1 2 3", "line 2.*second vertex"),
         ("t,a,b,c,w,i,j,k\n0,1,2,3,1,0,0,0", "columns"),
         ("# format: t x y z qw qx qy qz\n0 1 2 3 1 0 0 0", "qw first"),
         ("t,x,y,z,qx,qy,qz,qw\nn/a,1,2,3,0,0,0,1", "line 2.*n/a"),
@@ -116,6 +130,28 @@ def test_damaged_text_gives_rigid_poses_or_one_message(saved):
             assert "poses.txt" in str(error)
         else:
             assert np.allclose(R @ R.mT, np.eye(3), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("header", "delimiter", "step", "seconds"),
+    [("", " ", 0.01, 6), ("# t x y z qx qy qz qw", " ", 0.01, 6), ("t,x,y,z,qx,qy,qz,qw", ",", 20, 6),
+     ("t,x,y,z,qx,qy,qz,qw", ",", 0.01, 0.006)],
+)  # fmt: skip
+def test_long_steps_are_seconds_in_tum_form_or_if_no_vehicle_is_that_fast(saved, header, delimiter, step, seconds):
+    rows = [delimiter.join(map(str, [6 * row, step * row, 0, 0, 0, 0, 0, 1])) for row in range(3)]
+    np.testing.assert_allclose(read_poses(saved("\n".join([header, *rows]))).times, [0, seconds, 2 * seconds])
+
+
+def test_north_east_down_angles_turn_the_right_way(saved):
+    """Heading east, the nose up by 0.2 rad, the right side down."""
+    (T,) = read_poses(saved(f"north,east,down,roll,pitch,yaw\n0,0,0,0.1,0.2,{np.pi / 2}")).T_world_sensor
+    np.testing.assert_allclose(T[:3, 0], [np.cos(0.2), 0, np.sin(0.2)], atol=1e-9)
+    assert T[1, 1] > 0.99 and T[2, 1] > 0.09
+
+
+def test_a_planar_graph_is_lifted(saved):
+    (T,) = read_poses(saved(f"VERTEX_SE2 0 1 2 {np.pi / 2}")).T_world_sensor
+    np.testing.assert_allclose(T[:2], TURNED[:2], atol=1e-9)
 
 
 def test_a_table_keeps_nan_and_microseconds(saved):
