@@ -61,7 +61,7 @@ def _show_window(places: Places, located: Located) -> str | None:
     try:
         import open3d
     except (ImportError, OSError) as error:
-        return f"Open3D cannot be loaded ({error}; it comes with `pip install 'placerec[view]'`)"
+        return f"Open3D cannot be loaded ({error}; run `pip install '.[view]'` in placerec's folder)"
     window = open3d.visualization.Visualizer()
     if not window.create_window(places.origin):
         return "Open3D cannot open a window"

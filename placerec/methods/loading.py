@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, overload
 
 from placerec.errors import CheckpointError
+from placerec.installation import explaining_missing_packages
 
 if TYPE_CHECKING:
     from placerec.methods.base import Method
@@ -25,6 +26,7 @@ ENTRY_POINTS = "placerec.methods"
 def load() -> "FourierDescriptor": ...
 @overload
 def load(path: str | os.PathLike[str]) -> "Method": ...
+@explaining_missing_packages()
 def load(path: str | os.PathLike[str] | None = None) -> "Method | FourierDescriptor":
     """The model in one of our checkpoints or an official OverlapTransformer `.pth.tar`, on the CPU.
 

@@ -1,0 +1,1 @@
+"""The tracker as a ROS 2 node. Only `node` and `messages` need ROS itself."""
