@@ -37,6 +37,8 @@ def moved_covariance(T_a_b: np.ndarray, covariance_b: np.ndarray) -> np.ndarray:
 
 def chi_squared(twists: np.ndarray, covariances: np.ndarray) -> np.ndarray:
     """The squared Mahalanobis length of each twist."""
+    # With one axis fewer than the covariances, NumPy 1 would take the columns for a stack of vectors.
+    twists = np.broadcast_to(twists, np.broadcast_shapes(twists.shape, covariances.shape[:-1]))
     return (twists * np.linalg.solve(covariances, twists[..., None])[..., 0]).sum(axis=-1)
 
 

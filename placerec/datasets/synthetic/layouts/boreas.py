@@ -78,7 +78,7 @@ def _write_poses(
         stamps,
         (_T_utm_town @ T_town_sensor)[:, :3, 3],
         np.einsum("nij,nj->ni", R_utm_sensor, velocities[:, :3]),
-        Rotation.from_matrix(R_utm_sensor.mT).as_euler("xyz"),
+        Rotation.from_matrix(R_utm_sensor.swapaxes(-1, -2)).as_euler("xyz"),
         velocities[:, [5, 4, 3]],
     )
     path = folder / "applanix" / f"{sensor}_poses.csv"
