@@ -4,10 +4,13 @@ INSTALLED := .venv/.installed
 FAISS_GPU := faiss-gpu==1.15.1
 UV := uv==0.14.0
 LOWEST := .venv-lowest
+ROBOT := .venv-robot
+# ROS 2 Jazzy has Python 3.12.
+ROBOT_PYTHON ?= python3.12
 # For `reproduce`, the folder of the datasets. For `bench`, that of the real samples which docs/performance.md lists.
 DATA ?= data
 
-.PHONY: setup demo lint test test-full test-lowest test-gpu reproduce bench bench-gpu
+.PHONY: setup demo lint test test-full test-lowest test-robot test-gpu reproduce bench bench-ros bench-gpu
 
 # faiss-cpu and faiss-gpu own the same folder, so one must go before the other comes.
 setup: $(INSTALLED)
@@ -75,6 +78,23 @@ test-lowest: BIN := $(LOWEST)/bin
 test-lowest: $(LOWEST)/.installed
 	$(PYTEST) -m "not slow and not gpu" --disable-warnings $(LOWEST_TESTS)
 
+# The small install's dependencies as a robot with ROS 2 Jazzy has them. The code is read from the checkout.
+$(ROBOT)/.installed: small/pyproject.toml tests/ros/requirements.txt
+	$(ROBOT_PYTHON) -m venv --clear $(ROBOT)
+	$(ROBOT)/bin/python -m pip install --quiet --no-compile --prefer-binary --requirement tests/ros/requirements.txt ./small
+	$(ROBOT)/bin/python -m pip uninstall --quiet --yes placerec
+	$(ROBOT)/bin/python -c "import rclpy.node"
+	touch $@
+
+# The node, and those tests of maps that need no more than the small install.
+ROBOT_TESTS := \
+	tests/ros \
+	tests/localization/test_locate.py \
+	tests/localization/test_merging.py
+
+test-robot: $(ROBOT)/.installed
+	OMP_NUM_THREADS=1 tests/ros/on_loopback.sh $(ROBOT)/bin/python -m pytest -m "not slow" $(ROBOT_TESTS)
+
 test-gpu: setup
 	$(BIN)/pytest -m gpu
 
@@ -98,6 +118,9 @@ bench: setup
 	$(BIN)/python benchmarks/bench_aliasing.py "$(DATA)"
 	$(BIN)/python benchmarks/bench_weather.py "$(DATA)/kitti/sequences/00/velodyne/000000.bin"
 	$(BIN)/python benchmarks/bench_reading.py "$(DATA)/kitti/sequences/00/velodyne/000000.bin"
+
+bench-ros: $(ROBOT)/.installed
+	PYTHONPATH=. tests/ros/on_loopback.sh $(ROBOT)/bin/python benchmarks/bench_ros.py "$(DATA)/kitti_drive"
 
 bench-gpu: setup
 	$(BIN)/python benchmarks/bench_gpu.py

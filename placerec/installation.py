@@ -1,16 +1,24 @@
 """Saying what to install when a package is missing, as some are from the small install."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
 
 from placerec.errors import PlacerecError
+
+log = logging.getLogger(__name__)
 
 # The import names of the dependencies that pyproject.toml has and small/pyproject.toml lacks, except matplotlib.
 FULL_INSTALL_ONLY = (
     *("huggingface_hub", "jinja2", "jsonargparse", "kornia", "lightning", "onnx", "onnxruntime", "onnxscript"),
     *("openvino", "safetensors", "tensorboard", "timm", "torch", "torchdiffeq", "torchmetrics"),
 )
-_ROS = ("rclpy", "rcl_interfaces", "diagnostic_msgs", "geometry_msgs", "nav_msgs", "sensor_msgs", "std_srvs")
+_ROS = (
+    *("rclpy", "rcl_interfaces", "std_msgs", "std_srvs"),
+    *("diagnostic_msgs", "geometry_msgs", "nav_msgs", "sensor_msgs", "tf2_msgs"),
+)
 
 _REMEDIES = {
     **dict.fromkeys(
@@ -22,6 +30,14 @@ _REMEDIES = {
     ),
     "matplotlib": "It draws the pictures, and the small install leaves it out. Run `pip install matplotlib`.",
 }
+
+
+def picture_if_possible(path: Path) -> list[Path]:
+    """The picture that goes beside a command's real output, or nothing where it cannot be drawn."""
+    if find_spec("matplotlib"):
+        return [path]
+    log.info(f"{path}: left out, because matplotlib is not installed. For pictures, run `pip install matplotlib`.")
+    return []
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from tests.support.drift import drifted
 from tests.support.sensors import pose_error
 
 CHECKOUT = Path(__file__).parents[1]
-COMMANDS = "map", "locate", "export", "info", "simulate"
+COMMANDS = "map", "locate", "loops", "ros", "export", "info", "simulate"
 PACKAGES = "cache", "datasets", "diagnosis", "geometry", "io", "localization", "ros", "simulation"
 INSTALL = "pip install --no-compile ./small"
 
@@ -112,17 +112,28 @@ def test_the_small_install_maps_closes_loops_locates_and_tracks_under_numpy_1_26
     write_drive(tmp_path / "lap", scans, drifted(poses_of(scans), 0.02))
     call("placerec", "map", "lap", "--out", "town.map", "--close-loops")
     assert json.loads(call("placerec", "info", "town.map", "--json"))["loops"] > 0
+    assert call("placerec", "loops", "lap", "--out", "loops.csv").endswith("scans: loops.csv, loops.g2o\n")
     call("placerec", "export", "town.map", "--out", "grid.yaml")
 
     (write_drive(tmp_path / "route", route) / "poses.txt").unlink()
     found = json.loads(call("placerec", "locate", "town.map", "route/10.bin", "--json"))
     assert (pose_error(route[10][1], np.array(found["pose"])) < (0.3, 1)).all()
     call("placerec", "map", "route", "--out", "by_odometry.map")
+    script = """
+import placerec
+tracker = placerec.Tracker(placerec.Map.open("town.map"))
+print([tracker.update(placerec.read_scan(f"route/{frame}.bin")) for frame in range(40)][-1].pose.tolist())
+"""
+    assert (pose_error(route[39][1], np.array(json.loads(call("python", "-c", script)))) < (0.3, 1)).all()
 
     (tmp_path / "model.ckpt").write_bytes(b"PK")
     for command in ("fit",), ("test",), ("info", "model.ckpt"), ("export", "model.ckpt", "--out", "model.onnx"):
         (message,) = call("placerec", *command, status=1).splitlines()
         assert "`pip install .`" in message
-    assert "`pip install matplotlib`" in call("placerec", "loops", "lap", "--out", "loops.csv", status=1)
+    assert "`pip install matplotlib`" in call("placerec", "check", "lap", status=1)
+    assert "setup.bash" in call("placerec", "ros", "town.map", status=1)
+    launch_file = Path(call("placerec", "ros", "--launch-file").strip())
+    assert launch_file.is_relative_to(environment) and launch_file.with_name("localize.rviz").is_file()
+    assert launch_file.is_file()
     assert "`pip install .`" in call("python", "-c", "import placerec; placerec.load('model.ckpt')", status=1)
     assert "locate" in call("placerec", "--help")

@@ -10,10 +10,10 @@ from placerec.commands.drive_options import add_drive_options, log, read_chosen_
 from placerec.errors import ConfigError
 from placerec.exporting.poses import write_poses
 from placerec.files import writing
+from placerec.installation import picture_if_possible
 from placerec.localization.drives import find_loops, poses_of_all_scans
 from placerec.localization.loops import LoopCloser
 from placerec.localization.map import Map
-from placerec.localization.pictures import draw_loops
 from placerec.localization.pose_graph import g2o_lines, pose_numbers
 
 _COLUMNS = "query", "match", "confidence", "tx", "ty", "tz", "qx", "qy", "qz", "qw"
@@ -31,8 +31,8 @@ def main(arguments: list[str]) -> None:
     table, poses_out = options.out, options.poses_out
     if not table.name:
         raise ConfigError(f"{table}: is a folder. Give --out a name like loops.csv.")
-    graph, picture = table.with_suffix(".g2o"), table.with_suffix(".png")
-    outputs = [table, graph, picture, *([poses_out] if poses_out else [])]
+    graph, pictures = table.with_suffix(".g2o"), picture_if_possible(table.with_suffix(".png"))
+    outputs = [table, graph, *pictures, *([poses_out] if poses_out else [])]
     require_writable(outputs, options.overwrite)
 
     closer = LoopCloser(Map(options.model, scratch=table.resolve().parent), options.min_travel)
@@ -44,8 +44,11 @@ def main(arguments: list[str]) -> None:
         _write_table(scratch, places.names, closure.loops)
     with writing(graph) as scratch:
         scratch.write_text("".join(g2o_lines(closer.odometry, np.concatenate([closure.steps, closure.loops]))))
-    with writing(picture) as scratch:
-        draw_loops(places, closure.loops, closure.T_map_lidar if poses_out else None, scratch)
+    for picture in pictures:
+        from placerec.localization.pictures import draw_loops
+
+        with writing(picture) as scratch:
+            draw_loops(places, closure.loops, closure.T_map_lidar if poses_out else None, scratch)
     if poses_out:
         with writing(poses_out) as scratch:
             write_poses(

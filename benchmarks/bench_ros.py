@@ -1,0 +1,117 @@
+"""The ROS node's time from a full KITTI cloud's arrival to its published pose, against `Tracker.update` alone.
+
+A second process sends the scans at 10 Hz and odometry at 50 Hz. The real scans lie about 6 m apart, so each is also
+seen from poses on the way to the next, as at a vehicle's real speed. Run it with `make bench-ros`.
+"""
+
+import argparse
+import multiprocessing
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import rclpy
+from nav_msgs.msg import Odometry
+from sensor_msgs.msg import PointCloud2
+
+from placerec import Map, Tracker
+from placerec.datasets.recording import read_recording
+from placerec.geometry.motion import interpolate_poses
+from placerec.geometry.transforms import transform_points
+from placerec.ros.node import TrackerNode
+from tests.ros.messages import cloud_message, odometry_message
+
+STEPS, ODOMETRY_STEPS, PERIOD = 7, 5, 0.1  # scans for each real one, odometry messages for each scan, and seconds
+SETTLING = 10  # scans at the start, which search
+PARAMETERS = "odometry:=topic", "tf_broadcast:=false", "lidar_pose:=[0,0,0,0,0,0]"
+
+
+def route(folder):
+    """Each scan's points, and the poses of the odometry up to it."""
+    frames, count = list(read_recording(folder)), STEPS * ODOMETRY_STEPS
+    moments = np.arange((len(frames) - 1) * count) / count
+    poses = interpolate_poses(np.arange(len(frames)), np.array([frame.T_world_lidar for frame in frames]), moments)
+    scans = []
+    for step, stretch in enumerate(poses.reshape(-1, ODOMETRY_STEPS, 4, 4)):
+        frame = frames[round(step / STEPS)]
+        scans.append((transform_points(np.linalg.inv(stretch[-1]) @ frame.T_world_lidar, frame.points), stretch))
+    return scans
+
+
+def play(folder):
+    scans = route(folder)
+    rclpy.init(args=[])
+    node = rclpy.create_node("player")
+    points, odometry = node.create_publisher(PointCloud2, "points", 5), node.create_publisher(Odometry, "odom", 100)
+    while not (points.get_subscription_count() and odometry.get_subscription_count()):
+        time.sleep(PERIOD)
+    for scan, poses in scans:
+        cloud = cloud_message(scan, 0)
+        for T in poses:
+            time.sleep(-time.time() % (PERIOD / ODOMETRY_STEPS))
+            odometry.publish(message := odometry_message(T, time.time_ns()))
+        cloud.header.stamp = message.header.stamp
+        points.publish(cloud)
+    time.sleep(1)
+
+
+def alone(built, scans):
+    tracker, seconds = Tracker(built), []
+    tracker.warm_up()
+    for step, (points, poses) in enumerate(scans):
+        start = time.perf_counter()
+        if tracker.update(points, poses[-1], time=step * PERIOD).pose is not None:
+            seconds.append(time.perf_counter() - start)
+    return seconds
+
+
+def in_the_node(built, folder, options):
+    """For each pose, the seconds since the scan's arrival, and since the player began to send it."""
+    rclpy.init(args=["bench", "--ros-args", *(part for each in (*PARAMETERS, *options) for part in ("-p", each))])
+    node, seconds, taken = TrackerNode(built), [], [None]
+    take, publish = node.scans.take, node.publications.fix
+
+    def take_and_note(timeout):
+        taken[0] = take(timeout)
+        return taken[0]
+
+    def publish_and_time(fix):
+        publish(fix)
+        seconds.append((time.monotonic() - taken[0].arrival, (time.time_ns() - fix.stamp) / 1e9))
+
+    node.scans.take, node.publications.fix = take_and_note, publish_and_time
+    player, stop = multiprocessing.get_context("spawn").Process(target=play, args=(folder,)), threading.Event()
+    player.start()
+    threading.Thread(target=lambda: (player.join(), stop.set()), daemon=True).start()
+    node.run(stop)
+    rclpy.shutdown()
+    return np.transpose(seconds)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("drive", type=Path, help="a folder of full KITTI scans, with their poses")
+    parser.add_argument("--reliable", action="store_true", help="receive the scans reliably, not best effort")
+    options = parser.parse_args()
+    built, scans = Map(), route(options.drive)
+    for frame in read_recording(options.drive):
+        built.add(frame.points, frame.T_world_lidar)
+    before = alone(built, scans)
+    overrides = ["qos_overrides./points.subscription.reliability:=reliable"] if options.reliable else []
+    from_arrival, from_sending = in_the_node(built, options.drive, overrides)
+    rows = {
+        "Tracker.update, back to back": before[SETTLING:] + alone(built, scans)[SETTLING:],
+        "the node, from the scan's arrival": from_arrival[SETTLING:],
+        "the node, from before the scan is sent": from_sending[SETTLING:],
+    }
+    print(f"\n{len(scans)} scans of {np.mean([len(points) for points, _ in scans]):,.0f} points")
+    print(f"The tracker alone gave {len(before)} poses, and the node {len(from_arrival)}.")
+    baseline = np.median(next(iter(rows.values())))
+    for name, seconds in rows.items():
+        median, high = np.percentile(seconds, [50, 95])
+        print(f"  {name:<42}{1000 * median:8.1f} ms{median / baseline:7.2f}x   95%: {1000 * high:.1f} ms")
+
+
+if __name__ == "__main__":
+    main()
