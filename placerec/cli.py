@@ -10,6 +10,7 @@ from importlib import import_module
 
 from placerec.commands.flags import FlagFormatter, with_flags
 from placerec.errors import PlacerecError
+from placerec.installation import explaining_missing_packages
 from placerec.read_only import make_room_for_matplotlib
 
 _INTERRUPTED, _CLOSED_PIPE = 130, 141  # the statuses that a shell gives a program stopped by SIGINT and SIGPIPE
@@ -50,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log.setLevel(logging.INFO if os.environ.get("LOCAL_RANK", "0") == "0" else logging.WARNING)
     make_room_for_matplotlib()
     try:
-        with _quiet_ctrl_c():
+        with _quiet_ctrl_c(), explaining_missing_packages():
             import_module(f"placerec.commands.{_COMMANDS[command][0]}").main(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has had enough, as with `| head`
