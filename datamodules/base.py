@@ -4,7 +4,7 @@ import hashlib
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader
 
 from datamodules.loading.frames import EvaluationBatches, FrameTable, unreadable
 from datamodules.loading.loaders import loader_of
+from datamodules.loading.mining import mine_negatives
 from datamodules.loading.training_batches import Conditions, Sampling, TrainingBatches
 from datamodules.loading.unusable import UnusableFrames
 from datamodules.splitting import drives_of, refuse_seen_queries, refuse_test_monitors, scorable, training_split
@@ -301,7 +302,9 @@ class PlaceDataModule(LightningDataModule, ABC):
                 f"{self.weather.folder}: no scans of the training drives. Add them, or simulate the weather."
             )
         settings = self.sampling, self.augmentation, method.preprocess, method.seed, method.needs_clear_pairs
-        return loader_of(TrainingBatches(conditions, self._labels, *settings), self._attached_trainer, self.num_workers)
+        batches, trainer = TrainingBatches(conditions, self._labels, *settings), self._attached_trainer
+        mine = partial(mine_negatives, batches, trainer, self.batch_size, self.num_workers)
+        return loader_of(batches, trainer, self.num_workers, mine if self.sampling.mined_negatives else None)
 
     def val_dataloader(self) -> DataLoader:
         batches = EvaluationBatches(self.described, self._method.preprocess, self.batch_size)

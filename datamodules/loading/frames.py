@@ -12,7 +12,7 @@ from torch.utils.data import Dataset
 from datamodules.loading.unusable import Unusable
 from placerec import cache
 from placerec.datasets.drive import Drive, Frame
-from placerec.errors import DataError, PlacerecError
+from placerec.errors import ConfigError, DataError, PlacerecError
 from placerec.geometry.camera import Camera
 from placerec.io.broken import BrokenFile
 from placerec.methods.preprocessing import Preprocessor, UnusableFrame
@@ -87,12 +87,25 @@ def stack_inputs(inputs: Sequence[Input], preprocess: Preprocessor) -> Batch:
     """The stacked `inputs` with blanks for unusable frames, the mask `usable`, and the list of `unusable` frames."""
     filled = [preprocess.blank() if isinstance(item, Unusable) else item for item in inputs]
     # With more ranks than frames, a rank's share is empty, but it must still have the inputs' shape.
-    stacked = np.stack(filled) if filled else preprocess.blank()[None][:0]
+    stacked = _stacked(filled, preprocess) if filled else preprocess.blank()[None][:0]
     return {
         "inputs": torch.from_numpy(stacked),
         "usable": torch.tensor([not isinstance(item, Unusable) for item in inputs], dtype=torch.bool),
         "unusable": [item for item in inputs if isinstance(item, Unusable)],
     }
+
+
+def _stacked(inputs: Sequence[np.ndarray], preprocess: Preprocessor) -> np.ndarray:
+    if preprocess.padding is not None:
+        longest = max(1, *map(len, inputs))
+        widths = ([(0, longest - len(each))] + [(0, 0)] * (each.ndim - 1) for each in inputs)
+        inputs = [np.pad(each, w, constant_values=preprocess.padding) for each, w in zip(inputs, widths, strict=True)]
+    if len(shapes := sorted({each.shape for each in inputs})) > 1:
+        raise ConfigError(
+            f"{type(preprocess).__name__} made inputs of the shapes {shapes[0]} and {shapes[-1]}. Only their first "
+            "axis may vary, and only if the class sets `padding`."
+        )
+    return np.stack(inputs)
 
 
 def _checked(frame: Frame, drive: Drive, preprocess: Preprocessor) -> Frame:
@@ -109,6 +122,8 @@ def _require_content(frame: Frame) -> Frame:
 
 class Batches(Dataset, ABC):
     """A dataset whose items are whole batches, so that a batch is the same on any rank or worker."""
+
+    preprocess: Preprocessor
 
     @abstractmethod
     def __len__(self) -> int: ...

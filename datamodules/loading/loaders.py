@@ -1,6 +1,6 @@
 """The DataLoader for one rank. It loads the next batch while the current step runs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -22,7 +22,9 @@ from placerec.nn.shares import Share
 THREAD_NAME = "placerec-loader"
 
 
-def loader_of(batches: Batches, trainer: Trainer, workers: int | None) -> DataLoader:
+def loader_of(
+    batches: Batches, trainer: Trainer, workers: int | None, before_epoch: Callable[[], None] | None = None
+) -> DataLoader:
     """If `workers` is None, a GPU gets worker processes, and a CPU gets one thread, since training fills its cores."""
     device = trainer.strategy.root_device.type
     in_thread = workers is None and device == "cpu"
@@ -35,14 +37,20 @@ def loader_of(batches: Batches, trainer: Trainer, workers: int | None) -> DataLo
         batch_size=None,
         sampler=_Steps(batches, share, splits),
         num_workers=workers,
-        collate_fn=to_shared_memory if workers else None,
+        collate_fn=to_shared_memory if workers else _unchanged,
         worker_init_fn=partial(_join_command, command.token),
         persistent_workers=workers > 0,
         pin_memory=device == "cuda",
         generator=torch.Generator(),  # Otherwise each epoch would draw from the method's random numbers.
     )
     loader.in_thread, loader.strategy = in_thread, trainer.strategy if splits else None
+    loader.before_epoch, loader.padding = before_epoch, batches.preprocess.padding if splits else None
     return loader
+
+
+def _unchanged(batch: Any) -> Any:
+    """Torch's default would turn the poses into a tensor."""
+    return batch
 
 
 def _join_command(token: str | None, worker: int) -> None:
@@ -54,13 +62,17 @@ def _join_command(token: str | None, worker: int) -> None:
 class _Loader(DataLoader):
     in_thread: bool
     strategy: Strategy | None  # It is set if each rank loads only a part of every batch.
+    before_epoch: Callable[[], None] | None
+    padding: float | None
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         """A lazy generator, since Lightning creates a resumed run's iterator before it sets the epoch."""
+        if self.before_epoch:
+            self.before_epoch()
         batches: Iterator[Any] = super().__iter__()
         if self.in_thread:
             batches = _prefetched(batches)
-        yield from _gathered(batches, self.strategy) if self.strategy else batches
+        yield from _gathered(batches, self.strategy, self.padding) if self.strategy else batches
 
 
 def _prefetched(batches: Iterator[Any]) -> Iterator[Any]:
@@ -72,12 +84,12 @@ def _prefetched(batches: Iterator[Any]) -> Iterator[Any]:
             yield batch
 
 
-def _gathered(parts: Iterator[Any], strategy: Strategy) -> Iterator[Any]:
+def _gathered(parts: Iterator[Any], strategy: Strategy, padding: float | None) -> Iterator[Any]:
     """Give every rank the whole batches and the random state that a run on a single rank would have."""
     device = strategy.root_device
     set_random_state(device, strategy.broadcast(random_state(device)))
     for part in parts:
-        yield part if isinstance(part, PlacerecError) else gather_batch(part, device)
+        yield part if isinstance(part, PlacerecError) else gather_batch(part, device, padding)
 
 
 class _Steps(DistributedSampler):

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 import torch
+from torch.nn.functional import pad
 
 from datamodules.loading.frames import Batch, Batches, Input, load_input, stack_inputs
 from placerec.datasets.augmented import augmented_frame
@@ -17,6 +18,7 @@ from placerec.methods.preprocessing import Preprocessor
 from placerec.nn.shares import Share, gathered
 from placerec.retrieval.matching import TrainingLabels
 
+NONE = -1  # fills the mined negatives of a frame that has too few
 _SCAN_MEMORY = 256 * 2**20  # bytes, in each process that loads
 _WHOLE = Share()
 _PER_FRAME_KEYS = "inputs", "clear", "usable"
@@ -32,6 +34,7 @@ class Sampling:
         batches_per_epoch: Null: as many frames an epoch as the training set has.
         variants: How many augmented versions a frame has. A limit lets a frozen encoder's output be cached.
         one_query: The paper's steps instead: one query, `positives` positives and as many negatives.
+        mined_negatives: Hard negatives added for each place. Every epoch mines them by describing all the frames.
     """
 
     places: int = 16
@@ -39,9 +42,10 @@ class Sampling:
     batches_per_epoch: int | None = None
     variants: int | None = None
     one_query: bool = False
+    mined_negatives: int | None = None
 
     def __post_init__(self) -> None:
-        require_positive(self, "places", "positives", "batches_per_epoch", "variants")
+        require_positive(self, "places", "positives", "batches_per_epoch", "variants", "mined_negatives")
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,9 @@ class TrainingBatches(Batches):
                 f"{', '.join(drive.name for drive in drives)}: none of the {len(self.frames)} training frames has "
                 "both a positive and a negative. Use more data, or change the radii under `labels=`."
             )
+        self.mined = torch.full((len(self.frames), sampling.mined_negatives or 0), NONE, dtype=torch.int32)
+        if sampling.mined_negatives:
+            self.mined.share_memory_()  # The trainer fills it before each epoch, and loader workers outlive an epoch.
 
     def __len__(self) -> int:
         sampling = self.sampling
@@ -101,6 +108,9 @@ class TrainingBatches(Batches):
         batch = stack_inputs([seen for seen, _ in loaded], self.preprocess)
         batch["repeats"] = torch.tensor(not self.augmentation or self.sampling.variants is not None)
         batch["seeds"] = torch.from_numpy(rng.integers(2**62, size=len(frames)))  # for a method's own noise
+        batch |= {"frames": torch.from_numpy(frames), "worlds": torch.from_numpy(self.labels.worlds[frames])}
+        # As a tensor it would be cast to the trainer's precision, which is too coarse for UTM coordinates.
+        batch["T_world_lidar"] = np.stack([self._pose(frame, variant) for frame, variant, _ in versions])
         if self.with_clear:
             targets = stack_inputs([clear for _, clear in loaded], self.preprocess)
             batch |= {"clear": targets["inputs"], "usable": batch["usable"] & targets["usable"]}
@@ -117,14 +127,22 @@ class TrainingBatches(Batches):
         variant = int(rng.integers(self.sampling.variants or 2**31))
         return variant, frame + variant if self.augmentation else int(rng.integers(2**31))
 
+    def _view_rng(self, frame: int, variant: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, frame, variant])
+
+    def _pose(self, frame: int, variant: int) -> np.ndarray:
+        """The pose of the viewpoint that `_load` shows, which is the augmentation's first draw."""
+        conditions, index = self.frames[frame]
+        T_view_lidar = self.augmentation.draw_viewpoint(self._view_rng(frame, variant))
+        return conditions.clear.T_world_lidar[index] @ np.linalg.inv(T_view_lidar)
+
     def _load(self, frame: int, variant: int, weather: int, stretch: np.ndarray) -> tuple[Input, Input]:
         """A frame in some weather and, if wanted, in clear weather, both from the same random viewpoint."""
         conditions, index = self.frames[frame]
         drive = conditions.seen[weather % len(conditions.seen)]
 
         def augment(original: Frame) -> Frame:
-            own_rng = np.random.default_rng([self.seed, frame, variant])
-            return augmented_frame(original, self.augmentation, stretch, own_rng)
+            return augmented_frame(original, self.augmentation, stretch, self._view_rng(frame, variant))
 
         change = augment if self.augmentation else None
         seen = load_input(drive, index, self.preprocess, change)
@@ -143,7 +161,8 @@ class TrainingBatches(Batches):
         frames = [anchors, *(some(found) if len(found) else [a] for a, found in zip(anchors, positives, strict=True))]
         if self.sampling.one_query:
             frames.append(some(self._negatives_of(anchors[0])))
-        return np.concatenate(frames)
+        mined = self.mined.numpy()[anchors]
+        return np.concatenate([*frames, mined[mined != NONE]])
 
     def _negatives_of(self, frame: int) -> np.ndarray:
         """The frame's negatives in its own world. It cannot be confused with frames of other worlds."""
@@ -151,11 +170,20 @@ class TrainingBatches(Batches):
         return others[self.labels.between(np.array([frame]), others)[1][0]]
 
 
-def gather_batch(part: Batch, device: torch.device) -> Batch:
+def gather_batch(part: Batch, device: torch.device, padding: float | None = None) -> Batch:
     """The whole batch, from the part that each rank has loaded."""
     frames = len(part["positive"])
+    if padding is not None:
+        varying = [name for name in ("inputs", "clear") if name in part]
+        part = part | {name: _padded_alike(part[name].to(device), padding) for name in varying}
     whole = {name: gathered(part[name].to(device), frames) for name in _PER_FRAME_KEYS if name in part}
     return _without_unusable_pairs(part | whole)
+
+
+def _padded_alike(inputs: torch.Tensor, padding: float) -> torch.Tensor:
+    """A rank's inputs, made as long as the longest of any rank."""
+    longest = int(gathered(torch.tensor([inputs.shape[1]], device=inputs.device), Share.own().ranks).max())
+    return pad(inputs, (0, 0) * (inputs.ndim - 2) + (0, longest - inputs.shape[1]), value=padding)
 
 
 def _without_unusable_pairs(batch: Batch) -> Batch:

@@ -1,9 +1,12 @@
 """A method: a LightningModule that owns its preprocessing."""
 
+import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from itertools import chain, repeat
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -19,14 +22,18 @@ from placerec.geometry.camera import Camera
 from placerec.inference.describer import DeviceDescriber
 from placerec.inference.precision import full_float32
 from placerec.inference.runtime import Runner, fast_runner, run_in_torch, torch_state_lock
-from placerec.methods.checkpoint import HEADER_KEY, Checkpoint, header, parse_checkpoint
+from placerec.methods.checkpoint import HEADER_KEY, Checkpoint, header, parse_checkpoint, read_checkpoint
 from placerec.methods.divergence import StopOnDivergence
+from placerec.methods.fine_tuning import freeze, load_what_fits
 from placerec.methods.history import TrainingHistory
 from placerec.methods.interface import data_of
+from placerec.methods.optimization import Optimization
 from placerec.methods.preprocessing import Preprocessor, as_points, as_unfiltered_points, checked_scans
 from placerec.methods.restoring import rebuild_with_weights
 from placerec.retrieval.index import Distance
 from placerec.retrieval.reranking import Reranker
+
+log = logging.getLogger("placerec")
 
 Compiled = TypeVar("Compiled")
 
@@ -34,8 +41,9 @@ Compiled = TypeVar("Compiled")
 class Method(LightningModule, ABC):
     """Subclasses say how to build themselves, what to store and how to train.
 
-    A training batch holds `inputs` and the B×B masks `positive` and `negative`, which inputs are `usable`, and
-    `repeats`: whether the same inputs will come again, so that caching what is made of them pays.
+    A training batch holds `inputs` and the B×B masks `positive` and `negative`, which inputs are `usable`, their
+    `frames`, `worlds` and `T_world_lidar`, and `repeats`: whether the same inputs will come again, so that caching
+    what is made of them pays.
     """
 
     name: ClassVar[str]
@@ -166,6 +174,8 @@ class Method(LightningModule, ABC):
 
     def make_runner(self, example: np.ndarray) -> Runner:
         """What `describe` calls on a batch of one input."""
+        if self.preprocess.padding is not None:  # The fast routes compile a network for one shape.
+            return partial(run_in_torch, deepcopy(self.network).eval())
         return fast_runner(self.network, example)
 
     def make_device_describer(self) -> DeviceDescriber | None:
@@ -185,10 +195,26 @@ class Method(LightningModule, ABC):
 
     def setup(self, stage: str) -> None:
         data = data_of(self.trainer)
-        if not hasattr(self, "network"):
+        if is_new := not hasattr(self, "network"):
             self.build(data.sensor)
+        if stage == "fit":
+            self._start_fine_tuning(is_new)
         if stage == "fit" and hasattr(data, "history_after_fit"):  # a user may bring loaders of their own
             self.history = data.history_after_fit(self.history)
+
+    @property
+    def _fine_tuning(self) -> Optimization:
+        """A user's method may have no `optimization`, or one of a class of its own."""
+        own = getattr(self, "optimization", None)
+        return own if isinstance(own, Optimization) else Optimization()
+
+    def _start_fine_tuning(self, is_new: bool) -> None:
+        if (start := self._fine_tuning.start_from) and is_new:
+            load_what_fits(self, checkpoint := read_checkpoint(start))
+            self.history = checkpoint.history
+        elif start:
+            log.info(f"The model has weights already, so it takes none from {start}.")
+        freeze(self.network, self._fine_tuning.freeze)
 
     def configure_callbacks(self) -> list[Callback]:
         return [StopOnDivergence()] if self.trainer.state.fn == "fit" else []
@@ -207,6 +233,7 @@ class Method(LightningModule, ABC):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         path = self._trainer and self._trainer.ckpt_path and str(self._trainer.ckpt_path)
         self.restore(replace(parse_checkpoint(checkpoint, path or "The checkpoint"), path=path or None))
+        freeze(self.network, self._fine_tuning.freeze)  # The network is new, and `setup` has run already.
 
     def predict_step(self, batch: dict[str, Tensor]) -> Tensor:
         # Figures must not depend on the precision that made training fast.

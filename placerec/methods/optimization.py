@@ -1,7 +1,7 @@
 """The optimiser and learning-rate schedule that methods share."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -22,11 +22,15 @@ class Optimization:
         learning_rate: The peak rate.
         weight_decay: Decoupled weight decay.
         schedule: cosine (a short warm-up, then down to 0 at the last step) or step (×0.9 every 5 epochs).
+        start_from: A checkpoint whose weights are taken where they fit the config's network.
+        freeze: Parts of the network that do not learn, by their names in it, such as encoder or encoder.0.
     """
 
     learning_rate: float = 1e-4
     weight_decay: float = 0.0
     schedule: Literal["cosine", "step"] = "cosine"
+    start_from: str | None = None
+    freeze: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         require_positive(self, "learning_rate")

@@ -11,6 +11,7 @@ from placerec.errors import DataError
 from placerec.io.clouds import cloud_from_fields, fields_of, has_return
 from placerec.io.scans import valid_points
 
+FULL_COLUMN = 10  # voxels above each other that make a pixel of a ready-made BEV white
 _SAMPLE_STEP = 1009  # A quick look takes every 1009th point. The step is prime so that it meets every beam.
 
 
@@ -28,6 +29,7 @@ class Preprocessor(ABC):
     accepts_bev: ClassVar[bool] = False  # whether a ready-made BEV can take the place of points
     cacheable: ClassVar[bool] = True  # False if it is cheap or random
     ignores_invalid_points: ClassVar[bool] = False  # True spares `describe` a pass over the scan
+    padding: ClassVar[float | None] = None  # If inputs vary along their first axis, this fills a batch's shorter ones.
 
     @abstractmethod
     def __call__(self, frame: Frame) -> np.ndarray: ...
@@ -35,6 +37,12 @@ class Preprocessor(ABC):
     def blank(self) -> np.ndarray:
         """What fills an unusable frame's slot in a batch."""
         return self(Frame(np.empty((0, 4), np.float32)))
+
+
+def metres_per_pixel(frame: Frame, unknown: float) -> float:
+    """The scale of the frame's ready-made BEV, or `unknown` if the frame names no sensor."""
+    assert frame.bev is not None
+    return 2 * frame.sensor.projection.max_range / len(frame.bev) if frame.sensor else unknown
 
 
 def as_points(array: np.ndarray, allow_empty: bool = False) -> np.ndarray:

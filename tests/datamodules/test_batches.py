@@ -7,6 +7,7 @@ from placerec.datasets.synthetic.demo import SENSOR
 from placerec.errors import DataError
 from placerec.geometry.augmentation import Augmentation
 from placerec.methods.overlap_transformer import RangeImagePreprocessor
+from placerec.methods.preprocessing import Preprocessor
 from placerec.nn.shares import Share
 from placerec.retrieval.matching import MatchRule, TrainingLabels
 from tests.support.builders import RandomScans, along, drive_through
@@ -80,3 +81,18 @@ def test_each_rank_reads_only_its_share_of_the_same_batch(ranks, monkeypatch):
     assert len(read) == len(whole["inputs"]) == 4
     assert torch.equal(torch.cat([part["inputs"] for part in parts]), whole["inputs"])
     assert all(torch.equal(part[name], whole[name]) for part in parts for name in ("positive", "negative", "seeds"))
+
+
+def test_a_batch_gives_the_frames_and_the_poses_of_their_augmented_views():
+    class Points(Preprocessor):
+        def __call__(self, frame):
+            return frame.points[:, :3]
+
+    drive = drive_through(ROAD + 4e6)
+    labels = TrainingLabels([drive], MatchRule(radius=4, negative_radius=10))
+    settings = Sampling(places=3), Augmentation(yaw=180, tilt=3, shift=2), Points(), 0
+    batch = TrainingBatches([Conditions([drive], drive)], labels, *settings)[0, 0]
+    assert batch["worlds"].tolist() == [0] * 9
+    for frame, points, T in zip(batch["frames"].tolist(), batch["inputs"].numpy(), batch["T_world_lidar"], strict=True):
+        in_world = drive[frame].points[:, :3] + drive.positions[frame]
+        np.testing.assert_allclose(points @ T[:3, :3].T + T[:3, 3], in_world, rtol=0, atol=1e-3)

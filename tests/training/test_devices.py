@@ -74,3 +74,22 @@ def test_an_own_training_step_with_dropout_and_empty_scans_trains_on_two_ranks_a
 )
 def test_several_ranks_train_like_one(method, options, ranks, small_towns):
     assert_same_experiment(tiny_fit(method, small_towns, *options), ranks)
+
+
+@pytest.mark.slow
+def test_inputs_of_varying_size_with_mined_negatives_train_on_two_ranks_as_on_one(small_towns):
+    Path("own.yaml").write_text(
+        "model: tests.training.own_methods.OnPoints\n"
+        "data:\n  class_path: datamodules.demo.DemoDataModule\n"
+        "  init_args: {sampling: {places: 4, batches_per_epoch: 2, mined_negatives: 2}, augmentation: {yaw: 180}}\n"
+        "trainer: {accelerator: cpu}"
+    )
+    data = (
+        "--data.root",
+        small_towns,
+        "--data.check_poses",
+        "false",
+        "--data.labels",
+        "{radius: 16, negative_radius: 20}",
+    )
+    assert_same_experiment(("fit", "--config", "own.yaml", *data, *EXACT), ranks=2)
