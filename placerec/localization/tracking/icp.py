@@ -10,6 +10,7 @@ from scipy.linalg import eigh
 from placerec.geometry.scene import Scene
 from placerec.geometry.twists import from_twist
 from placerec.geometry.voxels import voxel_labels
+from placerec.localization.registration import PreparedScan
 from placerec.localization.tracking.voxel_map import Surfaces, VoxelMap
 
 _UPRIGHT, _FLAT = 800, 300  # points of a scan that are registered
@@ -33,13 +34,17 @@ class Sample:
 
     points: np.ndarray  # N×3 float32 in the LiDAR's frame, the upright ones first
     upright: int  # how many those are
-    voxel: float
+    scan: PreparedScan
 
     @classmethod
     def of(cls, scene: Scene) -> "Sample":
         upright, flat = _spread(scene.upright, _UPRIGHT), _spread(scene.flat, _FLAT)
         points = np.concatenate([upright, flat]) @ scene.T_level_lidar[:3, :3].astype(np.float32)
-        return cls(points, len(upright), scene.voxel)
+        return cls(points, len(upright), PreparedScan(scene))
+
+    @property
+    def voxel(self) -> float:
+        return self.scan.scene.voxel
 
     @property
     def is_blind(self) -> bool:
@@ -63,6 +68,7 @@ class Alignment:
     noise: np.ndarray  # 6×6 covariance
     share: float  # of the upright points, or of all if there are too few, that lie on a mapped surface
     fixed: int  # how many of the six degrees of freedom the scene fixes
+    least_fixed: np.ndarray  # the direction of translation that it fixes least, as a unit vector
 
 
 def align(target: VoxelMap, sample: Sample, T_prior: np.ndarray, prior_covariance: np.ndarray) -> Alignment:
@@ -91,7 +97,8 @@ def align(target: VoxelMap, sample: Sample, T_prior: np.ndarray, prior_covarianc
     inliers = (surfaces.distances < _INLIER_VOXELS * voxel) & (np.abs(residuals) < _ON_PLANE_VOXELS * voxel)
     inliers &= surfaces.normals.any(axis=1) | (surfaces.distances < voxel)
     share = inliers[: sample.upright if sample.upright >= _MIN_POINTS else None].mean()
-    return Alignment(T_map_scan, posterior @ prior, _INFLATION * pulls @ pulls.T, float(share), fixed)
+    least_fixed = np.linalg.eigh(hessian[3:, 3:])[1][:, 0]
+    return Alignment(T_map_scan, posterior @ prior, _INFLATION * pulls @ pulls.T, float(share), fixed, least_fixed)
 
 
 def _fixed_directions(

@@ -37,8 +37,8 @@ def as_sweep(array: np.ndarray, offsets: np.ndarray | None, time: float | None) 
         points, offsets = points[is_valid], offsets[is_valid]
     if not np.abs(offsets).max(initial=0) <= _MAX_OFFSET:
         raise DataError(
-            f"`offsets=` are the seconds from the scan's time to each point, and these reach {np.abs(offsets).max():g}. "
-            "Subtract the scan's time, and convert them to seconds."
+            "`offsets=` are the seconds from the scan's time to each point, and these reach "
+            f"{np.abs(offsets).max():g}. Subtract the scan's time, and convert them to seconds."
         )
     return points, offsets
 

@@ -13,7 +13,6 @@ from placerec.geometry.twists import moved_covariance, world_covariance
 from placerec.localization.map import Map, as_pose
 from placerec.localization.map_frame import up_in_map
 from placerec.localization.recent_scans import RecentScans
-from placerec.localization.registration import PreparedScan
 from placerec.localization.tracking.belief import Belief, separation
 from placerec.localization.tracking.icp import Sample
 from placerec.localization.tracking.inputs import Start, as_sweep, start_belief
@@ -30,6 +29,7 @@ _SCALE_SAMPLES = 3  # scans whose reach chooses the scale
 _NEW_VIEW = np.array([np.radians(20), 1.0])  # After this turn or these metres, a scan is new evidence.
 _MAX_VIEWS_UNSEARCHED, _MAX_SCANS_UNSEARCHED = 3, 10  # Searches that fail are repeated less often, down to this.
 _MAX_EXPECTED_SIGMA = 10.0  # metres, beyond which dead reckoning is given up
+_MAX_DROP = 0.15
 _SURE_SHARE = 0.75  # of a scan's upright points; a pose that explains fewer must be verified twice
 
 
@@ -100,11 +100,11 @@ class Tracker:
         T_given = None if T_odometry_lidar is None else as_pose(T_odometry_lidar)
         with self.map.in_use():
             points, T_given_step, T_usual_step = self._sweeps.add(points, offsets, time, T_given)
-            scan = self._prepare(points, T_usual_step if T_given_step is None else T_given_step)
-            sample = Sample.of(scan.scene)
-            motion = self._odometry.add(scan, sample, T_given_step, T_usual_step)
-            self._sweeps.moved(motion.steps[0].T if motion.is_continuous else np.eye(4))
-            self._follow(motion, sample)
+            sample = self._prepare(points, T_usual_step if T_given_step is None else T_given_step)
+            motion = self._odometry.measure(sample, T_given_step, T_usual_step)
+            T_step = self._follow(motion, sample, _MAX_DROP if T_given_step is None else 1.0)
+            self._odometry.advance(sample, motion, T_step, T_given_step, T_usual_step)
+            self._sweeps.moved(T_step if motion.is_continuous else np.eye(4))
             if not self._sure_track() and not sample.is_blind:
                 self._search(points, sample)
                 self._commit()
@@ -117,34 +117,40 @@ class Tracker:
         covariance = moved_covariance(np.linalg.inv(T_middle_stamp), track.belief.covariance)
         return Estimate("tracking", T_map_lidar, world_covariance(T_map_lidar, covariance))
 
-    def _prepare(self, points: np.ndarray, T_step: np.ndarray) -> PreparedScan:
+    def _prepare(self, points: np.ndarray, T_step: np.ndarray) -> Sample:
         if len(points):
             self._reaches.append(reach_of(points))
         voxel = max(voxel_for_reach(max(self._reaches, default=math.inf)), _MIN_VOXEL)
         up = self._up @ self._tracks[0].belief.T[:3, :3] @ T_step[:3, :3] if self._sure_track() else None
-        return PreparedScan(ThinnedScan.of(points, voxel).levelled(up))
+        return Sample.of(ThinnedScan.of(points, voxel).levelled(up))
 
-    def _follow(self, motion: Motion, sample: Sample) -> None:
-        """Move each track on, and keep those that the map does not rule out."""
+    def _follow(self, motion: Motion, sample: Sample, max_drop: float) -> np.ndarray:
+        """Move each track on, and keep those that the map does not rule out. Returns the likeliest step."""
+        before = self._sure_track()
         followed = [
-            track.followed(step, motion, sample, self._local_map) for track in self._tracks for step in motion.steps
+            track.followed(step, motion, sample, self._local_map, max_drop) for track in self._tracks for step in motion.steps
         ]
         novelty = float(min((separation(np.eye(4), motion.steps[0].T) / _NEW_VIEW).max(), 1))
         fitting = [track for track in followed if track.fits]
         # A confirmed track outlasts a few scans that do not fit, as when a bus passes, while its pose stays precise.
         is_waiting = not fitting and motion.is_continuous and len(motion.steps) == 1
         waiting = [track for track in followed if is_waiting and track.is_confirmed and track.is_precise]
-        self._tracks = survivors(fitting, novelty) or waiting
+        self._tracks = survivors(fitting, novelty if len(motion.steps) == 1 else 1.0) or waiting
         self._views_unsearched += novelty
         self._scans_unsearched += 1
 
+        step = motion.steps[0]
+        if len(motion.steps) > 1 and before and self._tracks:
+            T_step = np.linalg.inv(before.belief.T) @ self._tracks[0].belief.T
+            step = min(motion.steps, key=lambda each: (separation(each.T, T_step) / _NEW_VIEW).sum())
         if self._expected is not None:
-            self._expected = self._expected.after(motion.steps[0])
-            self._is_expected_sure &= motion.is_continuous and not motion.is_sudden
+            self._expected = self._expected.after(step)
+            self._is_expected_sure &= motion.is_continuous and not motion.is_sudden and len(motion.steps) == 1
             if self._expected.sigmas[1] > _MAX_EXPECTED_SIGMA:
                 self._expected = None
         if not motion.is_continuous:
             self._search_at_once()
+        return step.T
 
     def _search(self, points: np.ndarray, sample: Sample) -> None:
         """Add a track for each pose at which the scan, or the submap, is found."""
