@@ -15,6 +15,7 @@ from placerec.localization.tracking.voxel_map import Surfaces, VoxelMap
 
 _UPRIGHT, _FLAT = 800, 300  # points of a scan that are registered
 _MIN_POINTS = 30  # Fewer say nothing.
+_FLAT_WEIGHT = 0.1  # of a flat point in the share of inliers, since the ground fits almost anywhere
 _MAX_ROUNDS = 10  # of finding correspondences
 _KERNEL_VOXELS = 1.5, 0.8, 0.4, 0.4  # the widths of the robust kernel in the iterations of one round
 _CONVERGED_VOXELS = 0.15  # A round that moves the points by less is the last.
@@ -66,7 +67,7 @@ class Alignment:
     T_map_scan: np.ndarray
     kept: np.ndarray  # 6×6: near 0 where the scene fixes the pose, and 1 where it does not
     noise: np.ndarray  # 6×6 covariance
-    share: float  # of the upright points, or of all if there are too few, that lie on a mapped surface
+    share: float  # of the points, the upright ones above all, that lie on a mapped surface
     fixed: int  # how many of the six degrees of freedom the scene fixes
     least_fixed: np.ndarray  # the direction of translation that it fixes least, as a unit vector
 
@@ -96,7 +97,7 @@ def align(target: VoxelMap, sample: Sample, T_prior: np.ndarray, prior_covarianc
     pulls = np.array([np.bincount(sample.clusters, row) for row in posterior @ (weighted * residuals)])
     inliers = (surfaces.distances < _INLIER_VOXELS * voxel) & (np.abs(residuals) < _ON_PLANE_VOXELS * voxel)
     inliers &= surfaces.normals.any(axis=1) | (surfaces.distances < voxel)
-    share = inliers[: sample.upright if sample.upright >= _MIN_POINTS else None].mean()
+    share = np.average(inliers, weights=np.where(np.arange(len(points)) < sample.upright, 1, _FLAT_WEIGHT))
     least_fixed = np.linalg.eigh(hessian[3:, 3:])[1][:, 0]
     return Alignment(T_map_scan, posterior @ prior, _INFLATION * pulls @ pulls.T, float(share), fixed, least_fixed)
 

@@ -21,6 +21,7 @@ _NEW_VIEW = np.radians(3), 0.2  # After this turn or these metres, a scan is add
 _USUAL_OVERLAP, _MEMORY = 0.85, 0.2  # the share of inliers to expect at first, and the weight of each new scan in it
 _SUDDEN_DROP = 0.12  # in the overlap
 _CLEARLY_BETTER = 0.1  # A step whose overlap is within this of the best one's is a hypothesis too.
+_CONFIRMING_OVERLAP = 0.45
 _MIN_OVERLAP = 0.35  # Below this, the scans do not show that they follow each other.
 _DRIFT = np.array([np.radians(0.2), 0.015])  # of the scans' own odometry, over 1 m
 
@@ -89,15 +90,15 @@ class ScanOdometry:
         """The distinct poses that fit about equally well, best first. Mostly the one nearest to the guess will do."""
         T_guess = self.T_odometry_lidar @ guess.T
         first, starts = align(self._map, sample, T_guess, _PRIOR), []
-        is_expected = (separation(T_guess, first.T_map_scan) < _BASIN).all()
-        if not is_expected or (np.sqrt(guess.noise[3, 3]) > _BASIN[1] / 2 and not is_given):
+        surprise = separation(T_guess, first.T_map_scan) / _BASIN
+        # The beams' own pattern fits best if the sensor has not moved. So a step that the odometry confirms stands.
+        if is_given and surprise.max() < 2 and first.share > _CONFIRMING_OVERLAP:
+            return [first]
+        if first.fixed == 6 and (surprise.max() > 1 or math.sqrt(guess.noise[3, 3]) > _BASIN[1] / 2):
             starts += [first.T_map_scan @ pose(np.eye(3), shift * first.least_fixed) for shift in _SHIFTS]
         if first.share < self._overlap - _SUDDEN_DROP:
             starts += self._far_starts(sample.scan, T_key_scan)
-        others = [align(self._map, sample, T, _PRIOR) for T in starts]
-        # Where the odometry and the scans agree, it takes a clearly better pose to contradict both.
-        least = first.share + _CLEARLY_BETTER if is_given and is_expected else 0
-        ranked = sorted([first, *(each for each in others if each.share > least)], key=lambda each: -each.share)
+        ranked = sorted([first, *(align(self._map, sample, T, _PRIOR) for T in starts)], key=lambda each: -each.share)
         if first.share > ranked[0].share - _CLEARLY_BETTER / 3:
             ranked.insert(0, first)
         distinct: list[Alignment] = []

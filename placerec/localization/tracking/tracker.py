@@ -29,7 +29,6 @@ _SCALE_SAMPLES = 3  # scans whose reach chooses the scale
 _NEW_VIEW = np.array([np.radians(20), 1.0])  # After this turn or these metres, a scan is new evidence.
 _MAX_VIEWS_UNSEARCHED, _MAX_SCANS_UNSEARCHED = 3, 10  # Searches that fail are repeated less often, down to this.
 _MAX_EXPECTED_SIGMA = 10.0  # metres, beyond which dead reckoning is given up
-_MAX_DROP = 0.15
 _SURE_SHARE = 0.75  # of a scan's upright points; a pose that explains fewer must be verified twice
 
 
@@ -102,7 +101,7 @@ class Tracker:
             points, T_given_step, T_usual_step = self._sweeps.add(points, offsets, time, T_given)
             sample = self._prepare(points, T_usual_step if T_given_step is None else T_given_step)
             motion = self._odometry.measure(sample, T_given_step, T_usual_step)
-            T_step = self._follow(motion, sample, _MAX_DROP if T_given_step is None else 1.0)
+            T_step = self._follow(motion, sample)
             self._odometry.advance(sample, motion, T_step, T_given_step, T_usual_step)
             self._sweeps.moved(T_step if motion.is_continuous else np.eye(4))
             if not self._sure_track() and not sample.is_blind:
@@ -124,11 +123,13 @@ class Tracker:
         up = self._up @ self._tracks[0].belief.T[:3, :3] @ T_step[:3, :3] if self._sure_track() else None
         return Sample.of(ThinnedScan.of(points, voxel).levelled(up))
 
-    def _follow(self, motion: Motion, sample: Sample, max_drop: float) -> np.ndarray:
+    def _follow(self, motion: Motion, sample: Sample) -> np.ndarray:
         """Move each track on, and keep those that the map does not rule out. Returns the likeliest step."""
         before = self._sure_track()
         followed = [
-            track.followed(step, motion, sample, self._local_map, max_drop) for track in self._tracks for step in motion.steps
+            track.followed(step, motion.is_sudden, sample, self._local_map)
+            for track in self._tracks
+            for step in motion.steps
         ]
         novelty = float(min((separation(np.eye(4), motion.steps[0].T) / _NEW_VIEW).max(), 1))
         fitting = [track for track in followed if track.fits]
@@ -183,10 +184,10 @@ class Tracker:
 
     def _commit(self) -> None:
         if len(self._tracks) == 1 and (track := self._tracks[0]).verified >= (1 if track.share >= _SURE_SHARE else 2):
-            self._tracks = [replace(track, is_confirmed=True)]
+            self._tracks = [replace(track, is_confirmed=True, is_in_doubt=False, usual_share=track.share)]
 
     def _sure_track(self) -> Track | None:
-        if len(self._tracks) == 1 and self._tracks[0].is_confirmed and self._tracks[0].fits:
+        if len(self._tracks) == 1 and self._tracks[0].is_sure:
             return self._tracks[0]
         return None
 
