@@ -39,6 +39,15 @@ class Scene:
         return pose(level_rotation(self.up), np.zeros(3))
 
     @cached_property
+    def view(self) -> tuple[np.ndarray, float] | None:
+        """The axis of the cone that holds all points and the cosine of its half angle, if the scan looks one way."""
+        directions = self.points / lengths(self.points)[:, None]
+        axis = directions.sum(axis=0)
+        axis /= np.linalg.norm(axis) + 1e-9
+        cosine = float((directions @ axis).min(initial=1))
+        return (axis, cosine) if cosine > 0 else None
+
+    @cached_property
     def ground_height(self) -> float | None:
         """The ground's z around the sensor, if the scan shows it."""
         heights = self.flat[(self.flat[:, 2] < 0) & (lengths(self.flat) < 50 * self.voxel), 2]

@@ -84,6 +84,9 @@ def _evidence(target: Scene, source: Scene, T_target_source: np.ndarray) -> _Evi
         [_FREE_SPACE_COST, _OCCLUDED_COST, _UNOBSERVED_COST],
         _NEAR_MISS_COST,
     )
+    if target.view:  # What lies behind a narrow sensor says nothing, though a submap may hold much there.
+        axis, cosine = target.view
+        penalty[points @ axis < cosine * lengths(points)] = 0
 
     matched = np.flatnonzero(hits[0] & ~(clearance > 1))
     stride = len(matched) // _SLIDE_SAMPLES + 1

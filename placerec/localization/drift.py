@@ -51,14 +51,13 @@ class Step:
             (guess,) = guesses_from_above(earlier, later, 1)
             far = refine(earlier, later, guess)
             # Among trees no pose agrees well, so the given step must also have far fewer inliers.
-            ours, theirs = (_inlier_share(earlier, later, each.T_target_source) for each in (near, far))
+            ours, theirs = (overlap(earlier, later, each.T_target_source, strict=True) for each in (near, far))
             is_better = ours < _MUCH_WORSE * theirs and (far.trusted or (was_reset and far.agreement >= _MIN_AGREEMENT))
             if is_better and _differ_from_above(earlier, later, T_given, far.T_target_source):
                 return cls(far.T_target_source, np.zeros(6), _SAME_VIEW * far.covariance, is_replaced=True)
             if was_reset and near.agreement < _MIN_AGREEMENT:
                 return cls(np.eye(4), is_cut=True)
-        moved = transform_points(between_levels(earlier, later, near.T_target_source), later.scene.points)
-        if not len(moved) or are_inliers(moved, earlier.scene.points, 2 * later.scene.voxel).mean() < _MIN_OVERLAP:
+        if overlap(earlier, later, near.T_target_source) < _MIN_OVERLAP:
             return cls(T_given)
         residual, covariance = to_twist(np.linalg.inv(T_given) @ near.T_target_source), _SAME_VIEW * near.covariance
         if not near.trusted and _differ_from_above(earlier, later, T_given, near.T_target_source):
@@ -72,10 +71,12 @@ class Step:
         return cls(T_given, residual, covariance, np.append(tilt, np.zeros(3)))
 
 
-def _inlier_share(earlier: PreparedScan, later: PreparedScan, T_earlier_later: np.ndarray) -> float:
-    """Of the later scan's upright points."""
-    moved = transform_points(between_levels(earlier, later, T_earlier_later), later.scene.upright)
-    return float(are_inliers(moved, earlier.scene.points, later.scene.voxel).sum() / max(len(moved), 1))
+def overlap(earlier: PreparedScan, later: PreparedScan, T_earlier_later: np.ndarray, strict: bool = False) -> float:
+    """The share of inliers among the later scan's points. `strict` takes only upright ones, at half the distance."""
+    scene = later.scene
+    points, voxel = (scene.upright, scene.voxel) if strict else (scene.points, 2 * scene.voxel)
+    moved = transform_points(between_levels(earlier, later, T_earlier_later), points)
+    return float(are_inliers(moved, earlier.scene.points, voxel).sum() / max(len(moved), 1))
 
 
 def _differ_from_above(earlier: PreparedScan, later: PreparedScan, T_a: np.ndarray, T_b: np.ndarray) -> bool:

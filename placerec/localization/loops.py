@@ -1,6 +1,8 @@
 """Finding loops a scan at a time."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
+from operator import itemgetter
 
 import numpy as np
 
@@ -44,7 +46,7 @@ class LoopCloser:
         self.steps: list[Step] = []
         self.ambiguous = self.beyond_odometry = 0  # scans whose loop was dropped at once
         self._scans: list[tuple[int, np.ndarray]] = []  # each scan's place, and its pose in that place's frame
-        self._scan_numbers: list[int] = []  # of each place
+        self._spans: list[float] = []  # the metres of travel that each place's submap spans
         self._T_given = np.eye(4)  # of the last place
         self._found: list[tuple] = []  # as rows of `EDGE`
         self._closure: Closure | None = None
@@ -55,9 +57,9 @@ class LoopCloser:
         """Take the next N×4 or N×3 scan, and return the loop that it closes, if any."""
         with self.map.in_use():
             T_given, query = as_pose(T_odometry_lidar), self.map.next_scan(points)
-            is_place = self._add_place(query, T_given, self.map.name_for(name, len(self._scans)))
+            place = self._add_place(query, T_given, self.map.name_for(name, len(self._scans)))
             self._scans.append((len(self.map) - 1, np.linalg.inv(self._T_given) @ T_given))
-            return self._search(query, len(self.map) - 1) if is_place else None
+            return self._search(place, len(self.map) - 1) if place else None
 
     @property
     def odometry(self) -> np.ndarray:
@@ -82,13 +84,15 @@ class LoopCloser:
         T_map_lidar = self.close().T_map_lidar
         return np.array([T_map_lidar[row] @ T_place_scan for row, T_place_scan in self._scans]).reshape(-1, 4, 4)
 
-    def _add_place(self, query: Query, T_given: np.ndarray, name: str) -> bool:
-        """False if the sensor stands still."""
+    def _add_place(self, query: Query, T_given: np.ndarray, name: str) -> Query | None:
+        """The scan or the submap that the place is made of, or None if the sensor stands still."""
         places, row, poses, steps = self.map.places, len(self.map), [T_given] * 3, []
+        drive = self.map.current_drive
+        # Steps are measured between single scans. Two submaps share scans, and would only repeat the odometry.
         if row:
-            T_step, earlier = np.linalg.inv(self._T_given) @ T_given, places.scan(row - 1)
+            T_step, earlier = np.linalg.inv(self._T_given) @ T_given, drive.last_scan or places.scan(row - 1)
             if self.map.stands_still(query, T_step):
-                return False
+                return None
             was_reset = np.linalg.norm(T_given[:3, 3]) < _RESET_TO and np.linalg.norm(T_step[:3, 3]) > _RESET_FROM
             steps = [step := Step.measured(earlier, query.scan(earlier.scene.voxel), T_step, bool(was_reset))]
             # Each kind of pose goes on from its last value. One that nothing has corrected stays exactly as given.
@@ -96,19 +100,21 @@ class LoopCloser:
                 T_given if step.T_earlier_later is T_step and (self._T_given == T).all() else T @ step.T_earlier_later
                 for T in (places.pose(row - 1), *self._poses[row - 1])
             ]
+        query = drive.with_recent_scans(query, step.T_earlier_later if steps and not step.is_cut else None)
         self.map.add_place(query, poses[0], name)
         if row == len(self._poses):
             self._poses = with_room(self._poses, 16)
         self._poses[row], self._T_given, self._closure = poses[1:], T_given, None
         self.steps += steps
-        self._scan_numbers.append(len(self._scans))
-        return True
+        self._spans.append(drive.recent.span)
+        return query
 
     def _earlier(self, row: int) -> np.ndarray:
         """A mask of the places with which one can close a loop."""
         places, travelled = self.map.places, self.map.places.table["travelled"]
         least = self.min_travel or self.map.settings.loop_travel_voxels * places.voxel_of(row)
-        return travelled[row] - travelled >= least
+        # A place that shares scans with this one's submap would match it whatever the odometry says.
+        return travelled[row] - travelled >= max(least, self._spans[row] + places.voxel_of(row))
 
     def _search(self, query: Query, row: int) -> Loop | None:
         settings, anchored = self.map.settings, self._poses[:, 1]
@@ -135,5 +141,5 @@ class LoopCloser:
         return self.loops[-1]
 
     def _loop(self, edge: np.void) -> Loop:
-        query, match = self._scan_numbers[edge["second"]], self._scan_numbers[edge["first"]]
+        query, match = (bisect_left(self._scans, edge[end], key=itemgetter(0)) for end in ("second", "first"))
         return Loop(query, match, float(edge["confidence"]), edge["T_first_second"].copy())

@@ -4,43 +4,34 @@ import math
 import os
 import stat
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from itertools import count
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from placerec.errors import ConfigError, DataError
-from placerec.geometry.levelling import Z, usual_direction
-from placerec.geometry.scene import ThinnedScan, choose_voxel, reach_of, voxel_for_reach
-from placerec.geometry.transforms import transform_points
-from placerec.geometry.twists import to_twist, world_covariance
-from placerec.geometry.voxels import lengths
+from placerec.geometry.scene import reach_of, voxel_for_reach
+from placerec.geometry.twists import world_covariance
 from placerec.localization.candidates import Hypothesis, find_hypotheses
+from placerec.localization.current_drive import CurrentDrive
 from placerec.localization.describers import Describer, ModelDescriber, SignatureDescriber, describer_for
 from placerec.localization.query import Query
 from placerec.localization.ranking import rank
-from placerec.localization.registration import between_levels
 from placerec.localization.settings import DEFAULT_SETTINGS, LocalizationSettings
 from placerec.localization.storage.map_file import MapContents, read_map, write_map
 from placerec.localization.storage.places import MAX_UNINDEXED, Places
-from placerec.localization.submap import are_inliers
 from placerec.localization.verification import Reason, Scope, Verdict, verify
 from placerec.methods.preprocessing import as_points
 
 FilePath = str | os.PathLike[str]
 
-_MOUNT_SAMPLES = 25  # a drive's first scans, whose ground shows how its sensor is mounted
-_MAX_SWAY = np.cos(np.radians(40))  # a scan whose ground is tilted further from the usual has taken a wall for it
-_SCALE_SAMPLES = 5  # a drive's latest places, whose reach chooses the scale of the next
 _REACH_FACTORS = 1, 1.7, 1 / 1.7  # A place's scale follows its neighbours too, so a query tries those beside its own.
-_STILL = np.radians(5), 0.2  # Within this turn and these metres of the last place, the sensor may be standing still.
 
 _thread_pools = cache(ThreadpoolController)
 
@@ -80,8 +71,7 @@ class Map:
         self.scratch = None if scratch is None else Path(scratch)
         self.describer: Describer = SignatureDescriber() if model is None else ModelDescriber.of(Path(model))
         self.contents = MapContents(Places(), self.describer.reference)
-        self._guessed_ups: list[np.ndarray] | None = None  # of the drive that is being added
-        self._reaches: deque[float] = deque(maxlen=_SCALE_SAMPLES)
+        self._drive: CurrentDrive | None = None
         self._scan_count = 0
         self._lock = threading.RLock()
 
@@ -127,47 +117,49 @@ class Map:
         return self.contents.drives
 
     def start_drive(self, name: str, samples: Sequence[np.ndarray]) -> None:
-        """Begin a recording. A few of its scans show how the sensor is mounted."""
+        """Begin a recording. A few of its scans show how the sensor is mounted, and how much it sees."""
         scans = [as_points(scan) for scan in samples]
         if not len(self):
             self.contents = MapContents(Places(), self.contents.model)
-        self._guessed_ups = [ThinnedScan.of(scan, choose_voxel([scan])).guessed_up for scan in scans]
-        self._reaches.clear()
+        self._drive = CurrentDrive(scans, self.describer, self.scales_for)
         self.contents.drives.append(name)
-        self.contents.mounts.append(usual_direction(np.array(self._guessed_ups)) if scans else Z)
+        self.contents.mounts.append(self._drive.sensor.mount)
 
     def add(self, points: np.ndarray, T_map_lidar: np.ndarray, name: str | None = None) -> None:
-        """Make a place of an N×4 or N×3 scan, unless the sensor stands still. Without a name the place is numbered."""
+        """Make a place of an N×4 or N×3 scan, unless the sensor stands still. Without a name the place is numbered.
+
+        If the sensor is narrow or sparse, the place also holds the scans of the last few metres.
+        """
         with self.in_use():
             T_map_lidar, query = as_pose(T_map_lidar), self.next_scan(points)
             name = self.name_for(name, self._scan_count)
-            if not (len(self) and self.stands_still(query, np.linalg.inv(self.places.pose(-1)) @ T_map_lidar)):
-                self.add_place(query, T_map_lidar, name)
+            T_last_scan = np.linalg.inv(self.places.pose(-1)) @ T_map_lidar if len(self) else np.eye(4)
+            if not self.stands_still(query, T_last_scan):
+                self.add_place(self.current_drive.with_recent_scans(query, T_last_scan), T_map_lidar, name)
             self._scan_count += 1
+
+    @property
+    def current_drive(self) -> CurrentDrive:
+        """The recording that is being added. One is begun if there is none."""
+        if self._drive is None:
+            self.start_drive(str(len(self.drives)), [])
+        return cast(CurrentDrive, self._drive)
 
     def next_scan(self, points: np.ndarray) -> Query:
         """A scan of the drive that is being added, levelled and scaled with the help of those before it."""
         points = as_points(points)
-        if self._guessed_ups is None:
+        if self._drive is None:
             self.start_drive(str(len(self.drives)), [points])
-        reach, mounts = reach_of(points), self.contents.mounts
-        self._reaches.append(reach)
-        voxels = list(dict.fromkeys([voxel_for_reach(float(np.median(self._reaches))), *self.scales_for(reach)]))
-        query = Query(points, self.describer, voxels)
-        guessed_up = query.downsampled().guessed_up
-        if self._guessed_ups is not None and len(self._guessed_ups) < _MOUNT_SAMPLES:
-            self._guessed_ups.append(guessed_up)
-            mounts[-1] = usual_direction(np.array(self._guessed_ups))
-        return query.with_up(guessed_up if guessed_up @ mounts[-1] > _MAX_SWAY else mounts[-1])
+        drive = self.current_drive
+        if self.places.names[-1:] != [drive.last_name]:  # Drives were merged in or taken out meanwhile.
+            drive.last_scan = None
+        query = drive.next_scan(points)
+        self.contents.mounts[-1] = drive.sensor.mount
+        return query
 
     def stands_still(self, query: Query, T_last_scan: np.ndarray) -> bool:
         """Whether the pose is that of the drive's last place, and the scan shows the same."""
-        is_same_drive = self.places.table[-1]["drive"] == len(self.drives) - 1
-        if not is_same_drive or (lengths(to_twist(T_last_scan).reshape(2, 3)) > _STILL).any():
-            return False
-        last, scan = self.places.scan(len(self) - 1), query.scan()
-        moved = transform_points(between_levels(last, scan, T_last_scan), scan.scene.points)
-        return bool(len(moved) and are_inliers(moved, last.scene.points, 2 * last.scene.voxel).mean() > 0.5)
+        return self.current_drive.stands_still(query, T_last_scan)
 
     def name_for(self, name: str | None, number: int) -> str:
         """The name that was asked for, or else the first free number from `number` on."""
@@ -179,6 +171,8 @@ class Map:
 
     def add_place(self, query: Query, T_map_lidar: np.ndarray, name: str) -> None:
         self.places.add(name, T_map_lidar, len(self.drives) - 1, query.scan().scene, query.descriptor(), self.scratch)
+        if drive := self._drive:
+            drive.last_scan, drive.last_name = query.own.scan() if query.own else self.places.scan(len(self) - 1), name
 
     def locate(self, points: np.ndarray, near: tuple[float, float, float] | None = None) -> Match:
         """Find an N×4 or N×3 scan, anywhere or within `near` = (x, y, radius) in metres."""

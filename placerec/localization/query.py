@@ -17,6 +17,7 @@ class Query:
     describer: Describer
     voxels: list[float]  # the scales at which it may have been mapped, starting with the likeliest
     up: np.ndarray | None = None  # roughly, in the LiDAR's frame. None: the scan's own guess.
+    own: "Query | None" = None  # If the points are a submap: the one scan in whose frame they lie.
     _downsampled: dict[float, ThinnedScan] = field(default_factory=dict)
     _scans: dict[float, PreparedScan] = field(default_factory=dict)
     _descriptors: dict[float | None, np.ndarray] = field(default_factory=dict)
@@ -49,6 +50,8 @@ class Query:
         return self._scans[voxel]
 
     def descriptor(self, voxel: float | None = None) -> np.ndarray:
+        if self.own and self.describer.reference:
+            return self.own.descriptor(voxel)  # A model was trained on single scans.
         if (key := self._key(voxel or self.voxels[0])) not in self._descriptors:
             self._descriptors[key] = self.describer.describe(self.points, self.scan(voxel))
         return self._descriptors[key]

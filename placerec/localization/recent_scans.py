@@ -7,19 +7,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from placerec.geometry.levelling import level_rotation, usual_direction
-from placerec.geometry.scene import ThinnedScan, choose_voxel, thinned_points
+from placerec.geometry.scene import choose_voxel, thinned_points
 from placerec.geometry.transforms import transform_points
 from placerec.geometry.twists import to_twist
 from placerec.geometry.voxels import downsample_to, lengths, voxel_downsample
 from placerec.geometry.weather_filter import DOWNSAMPLED_COUNT
+from placerec.localization.sensor_view import SensorView
 
-SUBMAP_LENGTH = 10.0  # metres of travel
-_NEW_VIEW = np.radians(10), 0.3  # After this turn or these metres, a scan is kept beside the one before.
-_MAX_SCANS, _MAX_POINTS = 64, 6000  # in a submap and in each of its scans, which bounds the memory at 5 MB
-_SECTORS, _MIN_SECTORS = 24, 13  # A sensor is narrow unless it sees more than half of the horizon.
-_HORIZON = math.sin(math.radians(30))  # Steeper beams meet only the ground nearby, or the sky.
-_MIN_VOXELS = 600  # A sensor is sparse if its scans fill fewer.
+# A submap spans this many voxels of travel, which is 30 m outdoors. What lies 20 m beside a sensor with a 70° view was
+# last seen 30 m earlier.
+_LENGTH_VOXELS = 75
+_NEW_TURN, _NEW_VOXELS = np.radians(10), 1.25  # After this turn or this step, a scan is kept beside the one before.
+_MAX_SCANS, _MAX_POINTS = 96, 6000  # in a submap and in each of its scans, which bounds the memory at 7 MB
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +30,13 @@ class _Kept:
 
 
 class RecentScans:
-    """A downsampled copy of the scans of the last `length` metres. Its memory is bounded however the sensor moves."""
+    """A downsampled copy of the latest scans. Its memory is bounded however the sensor moves.
 
-    def __init__(self, length: float = SUBMAP_LENGTH) -> None:
+    Args:
+        length: The metres of travel that it spans. None: 30 outdoors, and less in rooms.
+    """
+
+    def __init__(self, length: float | None = None) -> None:
         self.length = length
         self._kept: deque[_Kept] = deque(maxlen=_MAX_SCANS)
 
@@ -49,8 +52,14 @@ class RecentScans:
         travelled = kept[-1].travelled + step if kept else 0.0
         thinned = downsample_to(thinned_points(points, voxel), voxel, _MAX_POINTS)
         kept.append(_Kept(thinned, voxel, np.array(T_odometry_lidar, np.float64), travelled))
-        while travelled - kept[0].travelled > self.length:
+        length = self.length or _LENGTH_VOXELS * max(each.voxel for each in kept)
+        while self.span > length:
             kept.popleft()
+
+    @property
+    def span(self) -> float:
+        """The metres of travel from the oldest kept scan to the newest."""
+        return self._kept[-1].travelled - self._kept[0].travelled if self._kept else 0.0
 
     def clear(self) -> None:
         self._kept.clear()
@@ -69,25 +78,9 @@ class RecentScans:
 
 def _is_new_view(earlier: _Kept, later: _Kept) -> bool:
     twist = to_twist(np.linalg.inv(earlier.T_odometry_lidar) @ later.T_odometry_lidar)
-    return bool((lengths(twist.reshape(2, 3)) >= _NEW_VIEW).any())
+    return bool((lengths(twist.reshape(2, 3)) >= (_NEW_TURN, _NEW_VOXELS * later.voxel)).any())
 
 
 def needs_submaps(scans: Sequence[np.ndarray]) -> bool:
     """Whether a few N×3 or N×4 valid scans come from a sensor that is too narrow or sparse for one to show a place."""
-    scans = [scan for scan in scans if len(scan)]
-    if not scans:
-        return False
-    thinned = [ThinnedScan.of(scan, choose_voxel([scan])) for scan in scans]
-    up = usual_direction(np.array([each.guessed_up for each in thinned]))
-    # The surroundings may hide much from any sensor, so its better scans show what it can see.
-    sectors, voxels = np.percentile(
-        [(_horizon_sectors(scan, up), len(each.points)) for scan, each in zip(scans, thinned, strict=True)], 75, axis=0
-    )
-    return bool(sectors < _MIN_SECTORS or voxels < _MIN_VOXELS)
-
-
-def _horizon_sectors(points: np.ndarray, up: np.ndarray) -> int:
-    level = points[:, :3] @ level_rotation(up).T.astype(np.float32)
-    x, y, _ = level[np.abs(level[:, 2]) < _HORIZON * lengths(level)].T
-    counts, _ = np.histogram(np.arctan2(y, x), _SECTORS, (-math.pi, math.pi))
-    return int(np.count_nonzero(counts > len(x) / (20 * _SECTORS)))  # A few returns may be the carrier's, or noise.
+    return SensorView([scan for scan in scans if len(scan)]).is_narrow

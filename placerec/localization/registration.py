@@ -39,6 +39,9 @@ class PreparedScan:
     def as_source(self) -> small_gicp.PointCloud:
         return _with_covariances(downsample_to(self.scene.points, self.scene.voxel, _MAX_SOURCE_POINTS))[0]
 
+    def __getstate__(self) -> dict[str, Scene]:
+        return {"scene": self.scene}  # The clouds of small_gicp cannot be pickled.
+
 
 @dataclass(frozen=True, eq=False)
 class Guess:

@@ -48,6 +48,6 @@ def test_few_scans_are_kept_however_the_sensor_moves():
     assert len(recent) == 5  # Standing still has pushed nothing out.
     for step in range(200):
         recent.add(points, at(57, 0, 20 * step))
-    assert len(recent) == 64
+    assert len(recent) == 96
     recent.add(points[:0], at(500))
     assert len(recent) == 1 and not len(recent.joined())
