@@ -18,6 +18,7 @@ _ROTATION_TOLERANCE = 0.02  # This accepts rotations that were printed with two 
 _MAX_SPEED = 100.0  # metres a second
 _POSITION, _QUATERNION, _ANGLES = ("x", "y", "z"), ("qx", "qy", "qz", "qw"), ("roll", "pitch", "yaw")
 _TUM = ("time", *_POSITION, *_QUATERNION)
+_W_FIRST = re.compile(r"q_?w\W+q_?x|(\b|_)w[\s,;]+[\w.]*x[\s,;]+[\w.]*y[\s,;]+[\w.]*z\b", re.IGNORECASE)
 _HBA = (*_POSITION, "qw", "qx", "qy", "qz")
 _R_enu_ned, _R_frd_flu = np.array([[0, 1, 0], [1, 0, 0], [0, 0, -1]]), np.diag([1, -1, -1])
 
@@ -46,7 +47,7 @@ def read_poses(path: Path) -> Trajectory:
     table = read_table(path)
     width = table.shape[1]
     if width == 8 and not any(name in columns for name in _TUM[1:]) and not contradicts_tum(header):
-        if re.search(r"q_?w\W+q_?x", "".join(layout.preamble), re.IGNORECASE):
+        if _W_FIRST.search("".join(layout.preamble)):
             raise DataError(
                 f"{path}: has qw first, unlike TUM form, so it needs one name a column right above the numbers."
             )

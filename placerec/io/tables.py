@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -16,6 +17,7 @@ _COMMENT_MARKS = ("#", "%", "//")
 _PADDING = " \t\n\xa0,;"  # These characters are stripped from the end of a row.
 _NUMBER = re.compile(r"[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 _SPREADSHEET_ERROR = re.compile(r"\s*(#(N/A|[A-Z/0]+[!?]))[,;\s]+[-+−]?[\d#]")
+_UNIT = re.compile(r"\W*|[\[(].*[\])]|[a-z]{0,2}/[a-z]\S*|[cm]?m|[mµun]?s(ec)?|rad|deg", re.IGNORECASE)
 _MAX_PREAMBLE_LINES, _MAX_LINE_LENGTH = 1000, 2**16
 
 
@@ -72,7 +74,8 @@ def read_layout(path: Path) -> TableLayout:
             delimiter = _delimiter(row)
             cells = _cells(row, delimiter)
             text_columns = [index for index, cell in enumerate(cells) if not _NUMBER.fullmatch(cell)]
-            if 2 * len(text_columns) < len(cells) and not row.lstrip().startswith(_COMMENT_MARKS):
+            is_annotated = delimiter is not None and len(cells) == 2 and text_columns == [1]
+            if (2 * len(text_columns) < len(cells) or is_annotated) and not row.lstrip().startswith(_COMMENT_MARKS):
                 header = _header(preamble, range(len(cells), len(_cells(line.partition("#")[0], delimiter)) + 1))
                 return TableLayout(preamble, delimiter, header, [*text_columns, *range(len(cells), len(header))])
             preamble.append(line)
@@ -105,9 +108,11 @@ def open_text(path: Path, max_bytes: int = MAX_TABLE_BYTES) -> TextIO:
 def _delimiter(row: str) -> str | None:
     if ";" in row:
         return ";"
-    if "\t" in row.strip() and not all(_NUMBER.fullmatch(cell) for cell in _cells(row, None)):
+    is_spaced = all(_NUMBER.fullmatch(cell) for cell in _cells(row, None))
+    tabbed = _cells(row, "\t")
+    if not is_spaced and 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in tabbed) > len(tabbed):
         return "\t"  # A column of text may hold spaces and commas.
-    has_decimal_commas = len(row.split()) > 1 and all(_NUMBER.fullmatch(cell) for cell in _cells(row, None))
+    has_decimal_commas = len(row.split()) > 1 and is_spaced
     return "," if "," in row and not has_decimal_commas else None
 
 
@@ -117,12 +122,19 @@ def _cells(row: str, delimiter: str | None) -> list[str]:
 
 
 def _header(preamble: list[str], widths: range) -> list[str]:
-    """The last line above the data, a comment or not, that has a name for every column."""
-    for line in reversed(preamble):
-        row = line.lstrip("#%/ ").rstrip(_PADDING)
-        for delimiter in (";", ",", "\t"):
-            if len(names := _cells(row, delimiter)) in widths and row:
-                return names
-        if len(names := _cells(re.sub(r"\s+(?=[\[(])", "", row), None)) in widths:  # "x [m]" is one name.
-            return names
+    """The last line above the data, a comment or not, that has a name for every column, with any row of units."""
+    units: list[str] = []
+    for names in filter(None, (_names(line, widths) for line in reversed(preamble))):
+        if units or not all(_UNIT.fullmatch(name) for name in names):
+            return [f"{name} {unit}".strip() for name, unit in zip_longest(names, units, fillvalue="")]
+        units = [unit.strip("-") for unit in names]
     return []
+
+
+def _names(line: str, widths: range) -> list[str]:
+    row = line.lstrip("#%/ ").rstrip(_PADDING)
+    for delimiter in (";", ",", "\t"):
+        if len(names := _cells(row, delimiter)) in widths and row:
+            return names
+    names = _cells(re.sub(r"(?<![\])])\s+(?=[\[(])", "", row), None)  # "x [m]" is one name.
+    return names if len(names) in widths else []

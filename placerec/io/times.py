@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from placerec.errors import DataError
-from placerec.io.tables import read_table
+from placerec.io.pose_columns import find_columns
+from placerec.io.tables import read_layout, read_table
 
 TIME_UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}  # units per second
 _MAX_SWEEP_STEP, _MAX_KEY_FRAME_STEP = 5.0, 3600.0  # seconds
@@ -30,8 +31,19 @@ def is_date(seconds: float) -> bool:
 
 
 def read_times(path: Path) -> np.ndarray:
-    """The (N,) seconds in the last column of a `times.txt`."""
-    times = read_table(path)[:, -1]
+    """The (N,) seconds in a `times.txt`: its column that is named as a time, or else its last column of numbers."""
+    layout = read_layout(path)
+    column = find_columns(path, layout.header, layout.text_columns).get("time")
+    above = [line for line in layout.preamble if line.strip()]
+    if column is None and any("time" in find_columns(path, [line], []) for line in above[:-1]):
+        # In a file of one column, a damaged first time would pass for a part of the header.
+        raise DataError(f"{path}: {above[-1].strip()!r} under its header is not a time. Correct that line.")
+    table = read_table(path, layout.text_columns)
+    times = table[:, column.index if column else max(set(range(table.shape[1])) - set(layout.text_columns))]
     if not (is_finite := np.isfinite(times)).all():
         raise DataError(f"{path}: time {is_finite.argmin() + 1} is not finite. Correct it, or remove the file.")
-    return to_seconds(times, expect_seconds=True)
+    return (
+        times / TIME_UNITS[column.unit]
+        if column and column.unit in TIME_UNITS
+        else to_seconds(times, expect_seconds=True)
+    )

@@ -6,6 +6,7 @@ from placerec import ConfigError, DataError
 from placerec.geometry.transforms import pose
 from placerec.io.poses import read_extrinsic, read_poses
 from placerec.io.tables import read_table
+from placerec.io.times import read_times
 
 # A quarter turn to the left at (1, 2, 3).
 TURNED = np.array([[0, -1, 0, 1], [1, 0, 0, 2], [0, 0, 1, 3], [0, 0, 0, 1]])
@@ -77,6 +78,9 @@ def test_poses_as_people_save_them_equal_clean_ones(saved, form):
         ("altitude,northing,easting,down,roll,pitch,yaw\n90,2,1,-3,0,0,0", None),
         (f"t\tx\ty\tz\tnote\tqx\tqy\tqz\tqw\n2.5\t1\t2\t3\tmain street, north\t0\t0\t{Q}\t{Q}", 2.5),
         (f"VERTEX_SE3:QUAT 4 1 2 3 0 0 {Q} {Q}", None),
+        ("t,x,y,z,roll,pitch,yaw,note\nms,m,m,cm,deg,deg,deg,-\n2500,1,2,300,0,0,90,ok", 2.5),
+        (f"t x y z qw qx qy qz\n[s] [m] [m] [m] [-] [-] [-] [-]\n2.5 1 2 3 {Q} 0 0 {Q}", 2.5),
+        (f"2.5,\t1.0,\t2.0,\t3.0,\t0.0,\t0.0,\t{Q},\t{Q}", 2.5),
         ("2.5 0 -1 0 1 1 0 0 2 0 0 1 3", 2.5),
     ],
 )  # fmt: skip
@@ -102,6 +106,7 @@ def test_pose_files_with_common_headers_are_read(saved, text, time):
         ("1 0 0 0 0 1 0 0 0 0 1 0 1 2 3 1", "not a rotation"),
         ("t,x,y,z,q0,q1,q2,q3\n0,1,2,3,1,0,0,0", "q0"),
         ("zeit,lage_x,lage_y,lage_z,dreh_w,dreh_x,dreh_y,dreh_z\n0,1,2,3,1,0,0,0", "dreh_w"),
+        ("t\tnote\tx\ty\tz\tq.w\tq.x\tq.y\tq.z\n0\t\t1\t2\t3\t1\t0\t0\t0", "qw first"),
         ("t,a,b,c,q0,q1,q2,q3\n0,1,2,3,1,0,0,0", "q0"),
         ("VERTEX_SE3:QUAT 0 1 2 3", "line 1.*7 numbers"),
         ("VERTEX_SE2 0 1 2 3\nVERTEX_SE2 0 1 2 3", "line 2.*second vertex"),
@@ -152,6 +157,18 @@ def test_north_east_down_angles_turn_the_right_way(saved):
 def test_a_planar_graph_is_lifted(saved):
     (T,) = read_poses(saved(f"VERTEX_SE2 0 1 2 {np.pi / 2}")).T_world_sensor
     np.testing.assert_allclose(T[:2], TURNED[:2], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "text", ["0\n6\n", "1 0\n2 6\n", "time,note\n0,start\n6,main street\n", "time_ms,index\n0,1\n6000,2\n"]
+)
+def test_a_times_file_gives_its_column_of_times(saved, text):
+    assert read_times(saved(text)).tolist() == [0, 6]
+
+
+def test_a_damaged_first_time_is_not_taken_for_a_header(saved):
+    with pytest.raises(DataError, match="'n/a' under its header"):
+        read_times(saved("time\nn/a\n0.1\n0.2\n"))
 
 
 def test_a_table_keeps_nan_and_microseconds(saved):

@@ -1,5 +1,6 @@
 """A recording's scans under the poses in a file. Where the file can be read in two ways, the scans decide."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from placerec.geometry.transforms import pose
 from placerec.io.poses import Trajectory, read_poses
 from placerec.io.times import read_times
 
+log = logging.getLogger(__name__)
+
 _SC_PGO_FILES = ("optimized_poses.txt", "odom_poses.txt")  # Row n is key frame n. The last rows may be missing.
 
 
@@ -32,6 +35,8 @@ def read_pose_file(
     if poses.times is None and (times := _listed_times([path.parent], len(poses.T_world_sensor))) is not None:
         poses = replace(poses, times=times)
     scans = with_listed_times(scans, [path.parent, root])
+    if poses.times is None and scans.stamps is None and (unused := path.with_name("times.txt")).exists():
+        log.warning(f"{unused} is not used, as it does not hold one rising time for each pose or for each scan.")
     if T_body_lidar is None and (camera := _kitti_camera(root, scans, poses, origin)):
         calibration_file, T_cam0_lidar = camera
         return scans, _through_camera(poses, T_cam0_lidar), f"{origin}, through Tr in {calibration_file}"
