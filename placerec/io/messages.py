@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -41,7 +41,7 @@ def cloud_from_message(origin: str, message: Any) -> Cloud:
 
 def decode_livox(content: bytes, is_ros1: bool, deserialize: Callable[[bytes, str], Any]) -> LivoxMessage:
     """A serialised CustomMsg: a header, 16 bytes of counters, the number of points, and the points."""
-    order = "<" if is_ros1 or content[1] & 1 else ">"
+    order: Literal["<", ">"] = "<" if is_ros1 or content[1] & 1 else ">"
     # In both encodings the header ends with the frame's name, whose length is at byte 12.
     header_end = 16 + struct.unpack_from(f"{order}I", content, 12)[0]
     # CDR aligns each number to its own size, counted from byte 4. That also pads a point from 19 bytes to 20.

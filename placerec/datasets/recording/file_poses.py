@@ -82,6 +82,8 @@ def _kitti_camera(root: Path, scans: Scans, poses: Trajectory, origin: str) -> t
         return None
     sequence = scans.paths[0].parent.absolute().parent.resolve()
     calibrations = list(map(read_calibration, sequence_files(sequence.parent, sequence.name, "calib.txt")))
+    if not calibrations:
+        return None
     # A car drives along its camera's z and its LiDAR's x.
     steps = body_velocities(np.arange(len(poses.T_world_sensor), dtype=float), poses.T_world_sensor)[:, :3]
     is_camera = bool(np.abs(steps[:, 2]).sum() >= np.abs(steps[:, :2]).sum(axis=0).max())
