@@ -73,11 +73,11 @@ def sweep_offsets(clouds: dict[int, Cloud], times: np.ndarray | None) -> np.ndar
 
 
 def _are_local(scans: Scans, pairs: Pairs, samples: list[int]) -> bool:
-    """Whether the scans clearly need their poses to line up. Scans in the world's frame line up as they are."""
+    """Whether the scans need their poses to line up. Scans in the world's frame line up as they are."""
     drive = drive_of(Path(), RecordedScans(scans, pairs))
     if (fits_unmoved := is_rival_better(drive, np.tile(np.eye(4), (len(drive), 1, 1)))) is not None:
         return not fits_unmoved
-    # Sparse scans have no upright structure to judge by, so all of their points are compared.
+    # Few or sparse scans show too little upright structure, so all of their points are compared.
     gaps = []
     for first, second in zip(
         samples, np.searchsorted(drive.travelled, drive.travelled[samples] + _BASELINE), strict=True
@@ -86,7 +86,7 @@ def _are_local(scans: Scans, pairs: Pairs, samples: list[int]) -> bool:
             moved = transform_points(np.linalg.solve(*drive.T_world_lidar[[first, second]]), probes)
             gaps.append(np.median(KDTree(drive[first].points[:, :3]).query([probes, moved])[0], axis=1))
     as_stored, under_poses = np.median(gaps, axis=0) if gaps else (0, 0)
-    return bool(under_poses < 0.5 * as_stored)
+    return bool(under_poses < as_stored)
 
 
 def _up(samples: dict[int, np.ndarray], T_world_lidar: np.ndarray) -> np.ndarray:
