@@ -10,7 +10,7 @@ from placerec.geometry.transforms import transform_points
 from placerec.geometry.twists import adjoint, chi_squared, from_twist, moved_covariance, to_twist
 from placerec.localization.pose_graph import STEP, edges_between
 from placerec.localization.registration import Guess, PreparedScan, between_levels, guesses_from_above, refine
-from placerec.localization.settings import DEFAULT_SETTINGS
+from placerec.localization.settings import DEFAULT_SETTINGS, LocalizationSettings
 from placerec.localization.submap import are_inliers
 
 # Odometry from a LiDAR errs as our registration does, so the two may agree although both drift. These are the least
@@ -23,7 +23,7 @@ _BIAS_LENGTH = 100.0  # metres over which a bias is traded for a random walk, si
 _SAME_VIEW = 0.1  # Successive scans see the same sides of things, and register with this share of the usual variance.
 _POOR_ODOMETRY = 12  # a median chi-squared of the residuals, twice what registration alone explains
 _MIN_OVERLAP = 0.2  # the share of inliers below which two scans are not registered
-_MIN_AGREEMENT = DEFAULT_SETTINGS.min_agreement / 2  # less will do, since successive scans show one place
+STEP_AGREEMENT = 0.5  # This share of the least trusted agreement will do, since successive scans show one place.
 _FAR_VOXELS, _FAR_TURN = 5, np.radians(10)  # a step that is so far from the scans' own is a fault, not noise
 _MIN_LIFT = 1.5  # metres of height in one step
 _MUCH_WORSE = 0.4  # a step is contradicted if it has less than this share of the registration's inliers
@@ -41,34 +41,48 @@ class Step:
     is_cut: bool = False  # the odometry was reset, and the scans do not say what happened instead
 
     @classmethod
-    def measured(cls, earlier: PreparedScan, later: PreparedScan, T_given: np.ndarray, was_reset: bool = False) -> Self:
+    def measured(
+        cls,
+        earlier: PreparedScan,
+        later: PreparedScan,
+        T_given: np.ndarray,
+        was_reset: bool = False,
+        settings: LocalizationSettings = DEFAULT_SETTINGS,
+    ) -> Self:
         """`was_reset` says that the odometry has jumped back to its origin."""
         *aside, up = between_levels(earlier, later, T_given)[:3, 3]
         if abs(up) > max(_MIN_LIFT, np.hypot(*aside)) and not was_reset:
             return cls(T_given)  # After a ride in a lift, the scans of two like storeys claim that nothing happened.
-        near = refine(earlier, later, Guess(T_given))
+        least = STEP_AGREEMENT * settings.min_agreement
+        near = refine(earlier, later, Guess(T_given), settings)
         if (not near.trusted or was_reset) and earlier.scene.voxel == later.scene.voxel:
             (guess,) = guesses_from_above(earlier, later, 1)
-            far = refine(earlier, later, guess)
+            far = refine(earlier, later, guess, settings)
             # Among trees no pose agrees well, so the given step must also have far fewer inliers.
             ours, theirs = (overlap(earlier, later, each.T_target_source, strict=True) for each in (near, far))
-            is_better = ours < _MUCH_WORSE * theirs and (far.trusted or (was_reset and far.agreement >= _MIN_AGREEMENT))
+            is_better = ours < _MUCH_WORSE * theirs and (far.trusted or (was_reset and far.agreement >= least))
             if is_better and _differ_from_above(earlier, later, T_given, far.T_target_source):
                 return cls(far.T_target_source, np.zeros(6), _SAME_VIEW * far.covariance, is_replaced=True)
-            if was_reset and near.agreement < _MIN_AGREEMENT:
+            if was_reset and near.agreement < least:
                 return cls(np.eye(4), is_cut=True)
         if overlap(earlier, later, near.T_target_source) < _MIN_OVERLAP:
             return cls(T_given)
         residual, covariance = to_twist(np.linalg.inv(T_given) @ near.T_target_source), _SAME_VIEW * near.covariance
         if not near.trusted and _differ_from_above(earlier, later, T_given, near.T_target_source):
             return cls(T_given)  # The registration is no better founded than the odometry.
-        if near.agreement < _MIN_AGREEMENT:  # As in a corridor, the scans do not show how far the sensor has gone.
+        if near.agreement < least:  # As in a corridor, the scans do not show how far the sensor has gone.
             ahead = np.linalg.inv(T_given)[:3, 3]
             along = np.outer(ahead, ahead) / max(ahead @ ahead, _MIN_LENGTH**2)
             residual[3:] -= along @ residual[3:]
             covariance[3:, 3:] += along
         tilt = residual[:3] - (residual[:3] @ later.scene.up) * later.scene.up
         return cls(T_given, residual, covariance, np.append(tilt, np.zeros(3)))
+
+
+def is_poor(steps: Sequence[Step]) -> bool:
+    """Whether the odometry mostly misses the registration by more than the registration's own error explains."""
+    misses = [chi_squared(step.residual, step.covariance) for step in steps if step.residual is not None]
+    return bool(misses and np.median(misses) > _POOR_ODOMETRY)
 
 
 def overlap(earlier: PreparedScan, later: PreparedScan, T_earlier_later: np.ndarray, strict: bool = False) -> float:
@@ -135,8 +149,7 @@ class Drift:
         ground, and is left out.
         """
         lengths = _step_lengths(self.T_world_lidar)
-        misses = [chi_squared(step.residual, step.covariance) for step in steps if step.residual is not None]
-        if misses and np.median(misses) > _POOR_ODOMETRY:  # Its errors may cancel over a loop, and still blur the map.
+        if is_poor(steps):  # Its errors may cancel over a loop, and still blur the map.
             share = 1.0
         variances = share * (self.variances + self.bias**2 * _BIAS_LENGTH * lengths[:, None])
         variances[[step.is_cut for step in steps]] = _CUT**2

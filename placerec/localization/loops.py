@@ -7,10 +7,10 @@ from operator import itemgetter
 import numpy as np
 
 from placerec.errors import ConfigError
-from placerec.geometry.twists import chi_squared, to_twist
+from placerec.geometry.twists import chi_squared, from_twist, to_twist
 from placerec.localization.closure import SUPPORT_PLACES, Closure, close_loops, needs_support
 from placerec.localization.consistency import consistent
-from placerec.localization.drift import Drift, Step
+from placerec.localization.drift import Drift, Step, is_poor
 from placerec.localization.map import Map, as_pose
 from placerec.localization.pose_graph import EDGE, LOOP, misfits
 from placerec.localization.query import Query
@@ -18,6 +18,7 @@ from placerec.localization.storage.disk_array import with_room
 from placerec.localization.verification import Scope
 
 _RESET_FROM, _RESET_TO = 10.0, 0.5  # metres from its origin, between which odometry jumps only when it restarts
+_RECENT_STEPS = 30  # by which the odometry is judged for a submap
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,13 +95,14 @@ class LoopCloser:
             if self.map.stands_still(query, T_step):
                 return None
             was_reset = np.linalg.norm(T_given[:3, 3]) < _RESET_TO and np.linalg.norm(T_step[:3, 3]) > _RESET_FROM
-            steps = [step := Step.measured(earlier, query.scan(earlier.scene.voxel), T_step, bool(was_reset))]
+            later = query.scan(earlier.scene.voxel)
+            steps = [step := Step.measured(earlier, later, T_step, bool(was_reset), self.map.settings)]
             # Each kind of pose goes on from its last value. One that nothing has corrected stays exactly as given.
             poses = [
                 T_given if step.T_earlier_later is T_step and (self._T_given == T).all() else T @ step.T_earlier_later
                 for T in (places.pose(row - 1), *self._poses[row - 1])
             ]
-        query = drive.with_recent_scans(query, step.T_earlier_later if steps and not step.is_cut else None)
+        query = drive.with_recent_scans(query, self._step_to_join(step) if steps and drive.sensor.is_narrow else None)
         self.map.add_place(query, poses[0], name)
         if row == len(self._poses):
             self._poses = with_room(self._poses, 16)
@@ -108,6 +110,12 @@ class LoopCloser:
         self.steps += steps
         self._spans.append(drive.recent.span)
         return query
+
+    def _step_to_join(self, step: Step) -> np.ndarray | None:
+        """Poor odometry would bend a submap, so the registration then takes its place. Good odometry is more exact."""
+        if step.residual is not None and is_poor([*self.steps[-_RECENT_STEPS:], step]):
+            return step.T_earlier_later @ from_twist(step.residual[None])[0]
+        return None if step.is_cut else step.T_earlier_later
 
     def _earlier(self, row: int) -> np.ndarray:
         """A mask of the places with which one can close a loop."""

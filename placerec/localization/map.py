@@ -23,6 +23,7 @@ from placerec.localization.current_drive import CurrentDrive
 from placerec.localization.describers import Describer, ModelDescriber, SignatureDescriber, describer_for
 from placerec.localization.query import Query
 from placerec.localization.ranking import rank
+from placerec.localization.reanchoring import within_reach
 from placerec.localization.settings import DEFAULT_SETTINGS, LocalizationSettings
 from placerec.localization.storage.map_file import MapContents, read_map, write_map
 from placerec.localization.storage.places import MAX_UNINDEXED, Places
@@ -170,7 +171,10 @@ class Map:
         return str(name)
 
     def add_place(self, query: Query, T_map_lidar: np.ndarray, name: str) -> None:
-        self.places.add(name, T_map_lidar, len(self.drives) - 1, query.scan().scene, query.descriptor(), self.scratch)
+        # One narrow scan resembles no submap from above, so every second submap is ranked by its own scan.
+        described = query.own if query.own and len(self) % 2 else query
+        descriptor = described.descriptor(query.voxels[0])
+        self.places.add(name, T_map_lidar, len(self.drives) - 1, query.scan().scene, descriptor, self.scratch)
         if drive := self._drive:
             drive.last_scan, drive.last_name = query.own.scan() if query.own else self.places.scan(len(self) - 1), name
 
@@ -226,7 +230,9 @@ class Map:
         hypotheses: list[Hypothesis] = []
         verdict = Verdict([], reason="too little structure")
         for rows in ([ranked] if ranked is not None else self._rankings(query, scope)) if len(query.points) else ():
-            hypotheses += find_hypotheses(self.places, query, rows, scope.allowed, self.settings)
+            found = find_hypotheses(self.places, query, rows, scope.allowed, self.settings)
+            is_narrow = query.own or query.scan().scene.view
+            hypotheses += [within_reach(self.places, each, scope) for each in found] if is_narrow else found
             hypotheses.sort(key=lambda each: -each.guess.correlation)
             if (verdict := verify(self.places, query, hypotheses, scope, self.settings)).accepted:
                 break

@@ -13,7 +13,7 @@ from placerec.datasets.drive import Drive
 from placerec.errors import DataError
 from placerec.geometry.scene import choose_voxel
 from placerec.localization.agreement import agreement
-from placerec.localization.drift import Step
+from placerec.localization.drift import STEP_AGREEMENT, Step
 from placerec.localization.drives import find_loops, poses_of_all_scans, sample_scans
 from placerec.localization.loops import LoopCloser
 from placerec.localization.registration import PreparedScan, between_levels, guesses_from_above, prepare, refine
@@ -22,7 +22,7 @@ from placerec.localization.settings import DEFAULT_SETTINGS
 log = logging.getLogger(__name__)
 
 _CLOSE_VOXELS, _CLOSE_TURN = 2.5, np.radians(3)  # the precision of a pose that is found from above
-_MIN_AGREEMENT = DEFAULT_SETTINGS.min_agreement / 2  # less will do, since successive scans show one place
+_MIN_AGREEMENT = STEP_AGREEMENT * DEFAULT_SETTINGS.min_agreement
 _MIN_JUMP, _MAX_JUMPS = 10.0, 50  # metres, and how many such steps are checked
 _MUCH_WORSE = 0.7  # a step is replaced if it has less than this share of the registration's agreement
 

@@ -29,7 +29,8 @@ class Query:
         scene = scan.scene
         query = cls((scene.points @ scene.T_level_lidar[:3, :3]).astype(np.float32), describer, voxels, scene.up)
         query._scans[scene.voxel] = scan
-        query._descriptors[query._key(scene.voxel)] = places.descriptors[row]
+        if describer.reference:  # A stored signature may be that of only one of a submap's scans.
+            query._descriptors[None] = places.descriptors[row]
         return query
 
     def with_up(self, up: np.ndarray) -> Self:
