@@ -19,6 +19,7 @@ from placerec import Map, Tracker
 from placerec.datasets.recording import read_recording
 from placerec.geometry.motion import interpolate_poses
 from placerec.geometry.transforms import transform_points
+from placerec.ros.health import SCANS
 from placerec.ros.node import TrackerNode
 from tests.ros.messages import cloud_message, odometry_message
 
@@ -56,29 +57,35 @@ def play(folder):
     time.sleep(1)
 
 
+def clocks():
+    """Wall time, and this thread's CPU time, which a busy machine disturbs less."""
+    return np.array([time.monotonic(), time.thread_time()])
+
+
 def alone(built, scans):
     tracker, seconds = Tracker(built), []
     tracker.warm_up()
     for step, (points, poses) in enumerate(scans):
-        start = time.perf_counter()
+        start = clocks()
         if tracker.update(points, poses[-1], time=step * PERIOD).pose is not None:
-            seconds.append(time.perf_counter() - start)
+            seconds.append(clocks() - start)
     return seconds
 
 
 def in_the_node(built, folder, options):
-    """For each pose, the seconds since the scan's arrival, and since the player began to send it."""
+    """For each pose: the seconds since the scan's arrival, the CPU's share, and the seconds since it was sent."""
     rclpy.init(args=["bench", "--ros-args", *(part for each in (*PARAMETERS, *options) for part in ("-p", each))])
-    node, seconds, taken = TrackerNode(built), [], [None]
+    node, seconds, start = TrackerNode(built), [], np.zeros(2)
     take, publish = node.scans.take, node.publications.fix
 
     def take_and_note(timeout):
-        taken[0] = take(timeout)
-        return taken[0]
+        if scan := take(timeout):
+            start[:] = scan.arrival, time.thread_time()
+        return scan
 
     def publish_and_time(fix):
         publish(fix)
-        seconds.append((time.monotonic() - taken[0].arrival, (time.time_ns() - fix.stamp) / 1e9))
+        seconds.append((*(clocks() - start), (time.time_ns() - fix.stamp) / 1e9))
 
     node.scans.take, node.publications.fix = take_and_note, publish_and_time
     player, stop = multiprocessing.get_context("spawn").Process(target=play, args=(folder,)), threading.Event()
@@ -86,7 +93,15 @@ def in_the_node(built, folder, options):
     threading.Thread(target=lambda: (player.join(), stop.set()), daemon=True).start()
     node.run(stop)
     rclpy.shutdown()
-    return np.transpose(seconds)
+    return seconds, node.health.report()[SCANS][1].get("dropped", 0)
+
+
+def print_table(title, rows):
+    print(title)
+    baseline = np.median(next(iter(rows.values())))
+    for name, seconds in rows.items():
+        median, high = np.percentile(seconds, [50, 95])
+        print(f"  {name:<42}{1000 * median:8.1f} ms{median / baseline:7.2f}x   95%: {1000 * high:.1f} ms")
 
 
 def main():
@@ -99,18 +114,15 @@ def main():
         built.add(frame.points, frame.T_world_lidar)
     before = alone(built, scans)
     overrides = ["qos_overrides./points.subscription.reliability:=reliable"] if options.reliable else []
-    from_arrival, from_sending = in_the_node(built, options.drive, overrides)
-    rows = {
-        "Tracker.update, back to back": before[SETTLING:] + alone(built, scans)[SETTLING:],
-        "the node, from the scan's arrival": from_arrival[SETTLING:],
-        "the node, from before the scan is sent": from_sending[SETTLING:],
-    }
+    seconds, dropped = in_the_node(built, options.drive, overrides)
+    wall, cpu = np.transpose(before[SETTLING:] + alone(built, scans)[SETTLING:])
+    from_arrival, node_cpu, from_sending = np.transpose(seconds[SETTLING:])
+
     print(f"\n{len(scans)} scans of {np.mean([len(points) for points, _ in scans]):,.0f} points")
-    print(f"The tracker alone gave {len(before)} poses, and the node {len(from_arrival)}.")
-    baseline = np.median(next(iter(rows.values())))
-    for name, seconds in rows.items():
-        median, high = np.percentile(seconds, [50, 95])
-        print(f"  {name:<42}{1000 * median:8.1f} ms{median / baseline:7.2f}x   95%: {1000 * high:.1f} ms")
+    print(f"The tracker alone gave {len(before)} poses. The node gave {len(seconds)}, and dropped {dropped} scans.")
+    rows = {"the node, from the scan's arrival": from_arrival, "the node, from before the scan is sent": from_sending}
+    print_table("Median wall time", {"Tracker.update, back to back": wall, **rows})
+    print_table("Median CPU time of the tracking thread", {"Tracker.update": cpu, "the node": node_cpu})
 
 
 if __name__ == "__main__":
