@@ -19,7 +19,7 @@ def main(arguments: list[str]) -> None:
     split = arguments.index("--ros-args") if "--ros-args" in arguments else len(arguments)
     options = parser.parse_args(arguments[1:split])
     if options.launch_file:
-        print(files("placerec.ros") / "localize.launch.xml")
+        print(files("placerec.ros") / "localize_launch.py")
     else:
         _run_node(options.map, options.model, arguments[split:])
 

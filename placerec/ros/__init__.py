@@ -1,1 +1,1 @@
-"""The tracker as a ROS 2 node. Only `node`, `subscriptions` and `publications` import ROS itself."""
+"""The tracker as a ROS 2 node. `node`, `subscriptions`, `publications` and the launch file import ROS itself."""

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from placerec.datasets.recording.bag_topics import frame_name
 from placerec.errors import DataError
 from placerec.geometry.transforms import pose
 
@@ -77,14 +78,14 @@ class FrameTree:
 
     def fix(self, parent: str, child: str, T_parent_child: np.ndarray) -> None:
         with self._changed:
-            self._links[bare(child)] = _Link(bare(parent), T_parent_child)
+            self._links[frame_name(child)] = _Link(frame_name(parent), T_parent_child)
 
     def add(self, parent: str, child: str, stamp: int, numbers: Numbers) -> None:
         with self._changed:
-            link = self._links.get(bare(child))
-            goes_on = link and link.parent == bare(parent) and link.samples
+            link = self._links.get(frame_name(child))
+            goes_on = link and link.parent == frame_name(parent) and link.samples
             if not (link and goes_on) or stamp < link.samples[-1][0] - MAX_DISORDER:
-                link = self._links[bare(child)] = _Link(bare(parent))
+                link = self._links[frame_name(child)] = _Link(frame_name(parent))
             insort(link.samples, (stamp, numbers), key=itemgetter(0))
             del link.samples[: bisect_left(link.samples, stamp - _HISTORY, key=itemgetter(0))]
             self._changed.notify_all()
@@ -94,11 +95,11 @@ class FrameTree:
         deadline = time.monotonic() + _MAX_DELAY
         with self._changed:
             while True:
-                sides = self._paths(bare(a), bare(b))
+                sides = self._paths(frame_name(a), frame_name(b))
                 is_behind = any(self._links[frame].is_about_to_reach(stamp) for side in sides for frame in side)
                 if not (is_behind and self._changed.wait(deadline - time.monotonic())):
                     break
-            T_root_a, T_root_b = (self._chain(side, stamp) for side in self._paths(bare(a), bare(b)))
+            T_root_a, T_root_b = (self._chain(side, stamp) for side in self._paths(frame_name(a), frame_name(b)))
         return np.linalg.solve(T_root_a, T_root_b)
 
     def _paths(self, a: str, b: str) -> tuple[list[str], list[str]]:
@@ -122,8 +123,3 @@ class FrameTree:
         for frame in frames:
             T = self._links[frame].at(stamp, frame) @ T
         return T
-
-
-def bare(frame: str) -> str:
-    """Bags from ROS 1 may start a frame's name with a slash."""
-    return frame.removeprefix("/")

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from placerec.datasets.recording.bag_topics import frame_name
 from placerec.errors import DataError
 from placerec.geometry.transforms import pose, rotation_from_rpy
 from placerec.io.clouds import Cloud
 from placerec.localization.tracking.tracker import Estimate, Tracker
-from placerec.ros.frames import MAX_DISORDER, SECOND, FrameTree, bare
+from placerec.ros.frames import MAX_DISORDER, SECOND, FrameTree
 from placerec.ros.health import ERROR, LOCALIZATION, ODOMETRY, OK, WARN, Health
 from placerec.ros.parameters import Parameters
 
@@ -114,11 +115,11 @@ class Localizer:
         parameters = self.parameters
         seen = (lambda T: _on_ground(*in_plane(T))) if parameters.two_d_mode else (lambda T: T)
         if parameters.odometry == "none":  # The base moves on, so its transform must not be dated ahead.
-            return Correction(bare(parameters.base_frame_id), stamp, seen(T_map_base))
+            return Correction(frame_name(parameters.base_frame_id), stamp, seen(T_map_base))
         if T_odom_base is None:
             return None
         expiry = stamp + round(parameters.transform_tolerance * SECOND)
-        return Correction(bare(self.odom_frame), expiry, seen(T_map_base) @ np.linalg.inv(seen(T_odom_base)))
+        return Correction(frame_name(self.odom_frame), expiry, seen(T_map_base) @ np.linalg.inv(seen(T_odom_base)))
 
 
 def _on_ground(x: float, y: float, yaw: float) -> np.ndarray:

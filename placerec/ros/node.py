@@ -14,12 +14,13 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from std_srvs.srv import Empty
 
+from placerec.datasets.recording.bag_topics import frame_name
 from placerec.errors import ConfigError, DataError
 from placerec.geometry.transforms import pose
 from placerec.localization.map import Map
 from placerec.localization.map_frame import up_in_map
 from placerec.localization.tracking.tracker import Tracker
-from placerec.ros.frames import SECOND, FrameTree, bare, matrix_of, numbers_of
+from placerec.ros.frames import SECOND, FrameTree, matrix_of, numbers_of
 from placerec.ros.health import LOCALIZATION, OK, SCANS, WARN, Health, Status
 from placerec.ros.localizer import Localizer, in_plane
 from placerec.ros.map_cloud import map_cloud
@@ -109,11 +110,11 @@ class TrackerNode(Node):
         points, origin = map_cloud(map.places)
         frame = self.parameters.global_frame_id
         cloud_frame, T_map_cloud = f"{frame}_local" if origin.any() else frame, pose(np.eye(3), origin)
-        self._T_map_frames = {bare(frame): np.eye(4), bare(cloud_frame): T_map_cloud}
+        self._T_map_frames = {frame_name(frame): np.eye(4), frame_name(cloud_frame): T_map_cloud}
         self.publications.map_cloud(points, cloud_frame, T_map_cloud)
 
     def _on_initial_pose(self, message: PoseWithCovarianceStamped) -> None:
-        frame, given = bare(message.header.frame_id), message.pose.pose
+        frame, given = frame_name(message.header.frame_id), message.pose.pose
         if frame not in self._T_map_frames:
             wanted = " or ".join(self._T_map_frames)
             return self.health.fault(LOCALIZATION, f"The initial pose is in the frame {frame!r}. Give it in {wanted}.")

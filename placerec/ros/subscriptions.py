@@ -12,7 +12,9 @@ from nav_msgs.msg import Odometry
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.qos_overriding_options import QoSOverridingOptions
-from rclpy.serialization import deserialize_message
+from rclpy.serialization import serialize_message
+from rosbags.typesys import Stores, get_typestore
+from sensor_msgs.msg import PointCloud2
 
 from placerec.errors import DataError
 from placerec.io.clouds import Cloud
@@ -26,6 +28,9 @@ _SCAN_QOS = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
 _ODOMETRY_QOS = QoSProfile(depth=100, reliability=ReliabilityPolicy.BEST_EFFORT)
 TF_QOS = QoSProfile(depth=100)  # These two are tf2's.
 _TF_STATIC_QOS = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+
+# rosbags leaves a cloud's points in the message's buffer. rclpy takes milliseconds to copy them.
+_decode: Callable[[bytes, str], Any] = get_typestore(Stores.ROS2_JAZZY).deserialize_cdr
 
 
 def message_class(name: str) -> Any:
@@ -45,15 +50,9 @@ class RawScan:
 
     def decoded(self) -> tuple[Cloud, str, int]:
         """The cloud, its frame, and its stamp in nanoseconds."""
-
-        def deserialize(content: bytes, kind: str) -> Any:
-            return deserialize_message(content, message_class(kind))
-
         with parsing(self.topic, f"a {self.kind}", "Check the driver that published it."):
             is_livox = self.kind in LIVOX_TYPES
-            message = (
-                decode_livox(self.content, False, deserialize) if is_livox else deserialize(self.content, self.kind)
-            )
+            message = decode_livox(self.content, False, _decode) if is_livox else _decode(self.content, self.kind)
         return cloud_from_message(self.topic, message), message.header.frame_id, stamp_of(message)
 
 
@@ -66,6 +65,7 @@ class ScanSubscription:
         self._subscription, self._last_arrival = None, time.monotonic()
         self._newest: RawScan | None = None
         self._arrived = threading.Condition()
+        _decode(serialize_message(PointCloud2()), "sensor_msgs/msg/PointCloud2")  # The first call generates its code.
 
     def watch(self) -> None:
         """Call this often. It subscribes when it can, and reports a topic that has stalled."""

@@ -1,9 +1,10 @@
 """What the node makes of a tracker's estimates. None of it needs ROS."""
 
-import re
-from dataclasses import fields
+import runpy
+import sys
 from pathlib import Path
-from xml.etree import ElementTree
+from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -132,20 +133,20 @@ def test_a_parameter_out_of_range_is_named(name, value):
         Parameters(**{name: value})
 
 
-def test_the_launch_file_the_rviz_config_and_the_manual_fit_the_node(run):
-    names, path = {each.name for each in fields(Parameters)}, Path(run("ros", "--launch-file").strip())
-    launch = ElementTree.parse(path).getroot()
-    assert {each.get("name") for each in launch.iter("set_parameter")} - names == {"use_sim_time"}
-    declared = {each.get("name") for tag in ("arg", "let") for each in launch.iter(tag)}
-    assert set(re.findall(r"\$\(var (\w+)\)", path.read_text())) == declared
+def test_the_launch_file_the_rviz_config_and_the_manual_fit_the_node(run, monkeypatch):
+    """ROS's launch system is not among the wheels, so a stand-in notes the nodes that it is asked for."""
+    for name in "launch", "launch.actions", "launch.conditions", "launch_ros.actions":
+        monkeypatch.setitem(sys.modules, name, MagicMock(Node=dict))
+    launch = runpy.run_path(run("ros", "--launch-file").strip())
+    defaults = {name: default for name, (default, _) in launch["ARGUMENTS"].items()}
+    for grid, count in ("", 2), ("site.yaml", 4):
+        nodes = launch["_nodes"](SimpleNamespace(launch_configurations=defaults | {"map": "site.map", "grid": grid}))
+        (chosen,) = nodes[0]["parameters"]
+        del chosen["use_sim_time"]
+        assert len(nodes) == count and Parameters(**chosen) == Parameters(two_d_mode=bool(grid))
 
-    config = path.with_name(re.search(r"\$\(dirname\)/([\w.]+)", path.read_text())[1])
-    topics = {
-        each["Topic"]["Value"] for each in yaml.safe_load(config.read_text())["Visualization Manager"]["Displays"]
-    }
-    assert {"placerec/map_cloud", "placerec/pose", "points"} <= topics
+    displays = yaml.safe_load(Path(nodes[1]["arguments"][1]).read_text())["Visualization Manager"]["Displays"]
+    assert {"placerec/map_cloud", "placerec/pose", "points"} <= {each["Topic"]["Value"] for each in displays}
 
     manual = (Path(__file__).parents[2] / "docs/ros.md").read_text(encoding="utf-8")
-    assert [
-        name for name in names | {each.get("name") for each in launch.iter("arg")} if f"`{name}`" not in manual
-    ] == []
+    assert [name for name in (*defaults, *vars(Parameters())) if f"`{name}`" not in manual] == []

@@ -31,7 +31,7 @@ from placerec.cli import main
 from placerec.io.messages import cloud_from_message, stamp_of
 from placerec.ros.frames import matrix_of, numbers_of
 from placerec.ros.health import ERROR, OK, STALE, WARN
-from placerec.ros.publications import fill_pose
+from placerec.ros.publications import fill_header, fill_pose
 from placerec.simulation.route import Leg
 from tests.localization.worlds import LIDAR, RING, TOWN, at, first_lap, map_of, poses_of, write_drive
 from tests.ros.messages import cloud_message, odometry_message
@@ -295,6 +295,45 @@ def test_tracking_goes_on_when_time_jumps_back(robot):
         heard.clear()
     robot.until_tracking()
     robot.until(lambda: robot.transforms)
+
+
+def test_a_livox_robot_on_tf_where_ros_has_those_messages(robot, folder):
+    TFMessage = pytest.importorskip("tf2_msgs.msg").TFMessage
+    livox = pytest.importorskip("livox_ros_driver2.msg")
+
+    def link(parent, child, T, stamp=0):
+        message = TransformStamped(child_frame_id=child)
+        fill_header(message.header, parent, stamp)
+        fill_pose(message.transform.translation, message.transform.rotation, T)
+        return message
+
+    def send():
+        frame = robot.frame_at(stamp := START + robot.tick * PERIOD)
+        points = [livox.CustomPoint(x=x, y=y, z=z) for x, y, z, _ in robot.scans[frame][0][::2].tolist()]
+        fill_header((message := livox.CustomMsg(points=points, point_num=len(points))).header, "livox", stamp)
+        scans.publish(message)
+        tf.publish(TFMessage(transforms=[link("odom", "base_link", robot.T_odom_base[frame], stamp)]))
+        robot.tick += 1
+
+    def sent_by_the_node(child):
+        return [each for message in heard for each in message.transforms if each.child_frame_id == child]
+
+    heard, latched = [], QoSProfile(depth=10, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+    scans, tf = (
+        robot.node.create_publisher(livox.CustomMsg, "/livox", 5),
+        robot.node.create_publisher(TFMessage, "/tf", 100),
+    )
+    mounts = [link("base_link", "mast", at(z=1)), link("mast", "livox", at(z=-1) @ T_BASE_LIDAR)]
+    robot.node.create_publisher(TFMessage, "/tf_static", latched).publish(TFMessage(transforms=mounts))
+    robot.node.create_subscription(TFMessage, "/tf", heard.append, 100)
+    robot.node.create_subscription(TFMessage, "/tf_static", heard.append, latched)
+    with running(folder / "town.map", "on_tf", "-r", "points:=/livox"):
+        robot.until(lambda: len(sent_by_the_node("odom")) >= 10 and sent_by_the_node("map_local"), send)
+    for each in sent_by_the_node("odom"):
+        frame = robot.frame_at(stamp_of(each) - 10**9)
+        T_map_odom = matrix_of(numbers_of("", each.transform.translation, each.transform.rotation))
+        assert (pose_error(robot.T_map_base[frame], T_map_odom @ robot.T_odom_base[frame]) < (0.2, 1)).all()
+    assert sent_by_the_node("map_local")[0].transform.translation.y == pytest.approx(5_400_000, abs=200)
 
 
 def test_a_topic_of_another_type_shows(robot, folder):
