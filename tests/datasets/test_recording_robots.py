@@ -80,6 +80,20 @@ def test_poses_on_tf_are_in_the_root_frame_unless_another_is_named(tmp_path):
         read_recording(path, pose_topic="/tf:earth")
 
 
+@pytest.mark.parametrize("has_static_link", [False, True])
+def test_an_extrinsic_starts_from_the_vehicles_frame_on_tf(tmp_path, has_static_link):
+    bag = with_scans()
+    if has_static_link:
+        bag.transform("/tf_static", 0, "base_link", "lidar", T_MAST_LIDAR)
+    for time in FAST_TIMES:
+        bag.transform("/tf", time, "odom", "base_link", pose_at(time) @ np.linalg.inv(T_BASE_MAST))
+    path = bag.save(tmp_path)
+    assert_on_the_poles(read_recording(path, extrinsic=str(T_BASE_MAST.tolist())), TIMES)
+    if not has_static_link:
+        with pytest.raises(DataError, match=r"'base_link'.*'lidar'.*`extrinsic="):
+            read_recording(path, pose_topic="/tf")
+
+
 def test_a_pose_topic_precedes_tf(tmp_path):
     bag = with_odometry(with_scans(), "/tf")
     for time in TIMES:

@@ -35,7 +35,10 @@ def with_bag_poses(
     """`chosen` is a pose topic, "/tf", or "/tf:FRAME" to name the world. By default a pose topic precedes /tf."""
     topic, _, world = (chosen or "").partition(":")
     is_tf = topic.lstrip("/") in [name.lstrip("/") for name in tf_topics(scans.bag, "tf")]
-    readers = [lambda: _on_topic(scans, chosen), lambda: _on_tf(scans, bag_topics.frame_name(world), is_tf)]
+    readers = [
+        lambda: _on_topic(scans, chosen),
+        lambda: _on_tf(scans, bag_topics.frame_name(world), is_tf, of_vehicle=T_body_lidar is not None),
+    ]
     for read in readers[is_tf:]:
         if (found := read()) is None:
             continue
@@ -60,13 +63,20 @@ def _on_topic(scans: BagScans, chosen: str | None) -> _BagPoses | None:
     return _BagPoses(bag_topics.read_pose_topic(scans.bag, topic), topic, *bag_topics.pose_frames(scans.bag, topic))
 
 
-def _on_tf(scans: BagScans, world: str, is_chosen: bool) -> _BagPoses | None:
+def _on_tf(scans: BagScans, world: str, is_chosen: bool, of_vehicle: bool) -> _BagPoses | None:
+    """The poses of the scans' frame or, with `of_vehicle`, those of the one frame that moves in a world."""
     if not tf_topics(scans.bag, "tf"):
         return None
     tree, body = TransformTree.of(scans.bag), scans.frame
-    if _is_world(body):  # The scans are published in a world's frame, so the sensor is whatever moves in a world.
-        bodies = [far for near, far in tree.links if _is_world(near) and not _is_world(far) and tree.moves(near, far)]
-        world, body = body, bodies[0] if len(bodies) == 1 else body
+    vehicles = [far for near, far in tree.links if _is_world(near) and not _is_world(far) and tree.moves(near, far)]
+    if of_vehicle and len(vehicles) != 1:
+        if not tree.worlds_of(body) and not is_chosen:
+            return None
+        raise DataError(f"{scans.bag.root}: /tf has no one vehicle frame for `extrinsic=` to start from. Leave it out.")
+    if _is_world(body):  # The scans are published in a world's frame, which says nothing of the sensor's pose.
+        world, body = body, vehicles[0] if len(vehicles) == 1 else body
+    elif of_vehicle or (is_chosen and len(vehicles) == 1 and not tree.worlds_of(body)):
+        body = vehicles[0]
     worlds = [world] if world else tree.worlds_of(body)
     if len(worlds) > 1:
         options = " or ".join(f"`pose_topic='/tf:{name}'`" for name in worlds)
