@@ -30,7 +30,7 @@ class Surfels:
             distances, neighbours = tree.query(chosen[rows], _NEIGHBOURS)
             offsets = points[neighbours]
             offsets -= offsets.mean(axis=1, keepdims=True)
-            variances, axes = np.linalg.eigh(offsets.mT @ offsets / _NEIGHBOURS)
+            variances, axes = np.linalg.eigh(offsets.swapaxes(-1, -2) @ offsets / _NEIGHBOURS)
             normals[rows], spreads[rows] = axes[:, :, 0], np.sqrt(variances.clip(0))
             spacings[rows] = distances[:, -1] * np.sqrt(np.pi / _NEIGHBOURS)
         return cls(chosen, normals, spreads, spacings)
