@@ -23,7 +23,7 @@ _NOISE_VOXELS = 0.1  # of a point on a perfect plane
 _LINE_VOXELS = 0.2  # Points that spread less than this across their line, as one beam's do, show no plane.
 _DEPENDENT_POINTS = 4  # so many weigh as one against the prior
 _CLUSTER_VOXELS = 10  # Points this close together err together.
-_INFLATION = 3.0  # of the covariance, so that the 95% ellipsoid holds in simulation
+_INFLATION = 1.6  # of the covariance, so that the 95% ellipsoid holds in simulation
 _INLIER_VOXELS, _ON_PLANE_VOXELS = 1.5, 0.5  # how far an inlier may lie from a mapped point, and from its plane
 # A motion is fixed if it moves this many points off their planes at this cosine or more.
 _MIN_CONSTRAINTS, _MIN_COSINE = 8, 0.7

@@ -23,6 +23,7 @@ _SUDDEN_DROP = 0.12  # in the overlap
 _CLEARLY_BETTER = 0.1  # A step whose overlap is within this of the best one's is a hypothesis too.
 _CONFIRMING_OVERLAP = 0.45
 _MIN_OVERLAP = 0.35  # Below this, the scans do not show that they follow each other.
+_SLACK = np.array([np.radians(3), 0.5])  # by which a step may lie outside the uncertainty of the odometry
 _DRIFT = np.array([np.radians(0.2), 0.015])  # of the scans' own odometry, over 1 m
 
 
@@ -32,6 +33,11 @@ class Motion:
     is_continuous: bool = True  # whether the scan clearly follows the last
     is_sudden: bool = False  # whether it overlaps them much less than usual, as after a jump to a similar place
     is_measured: bool = False  # whether the scans fix all of the first step
+    given: Belief | None = None  # the step by the robot's odometry, if it has any
+
+    def is_surprising(self, step: Belief) -> bool:
+        """Whether the robot's odometry rules the step out, so that one of the two is at fault."""
+        return self.given is not None and not self.given.allows(step.T, _SLACK)
 
 
 class ScanOdometry:
@@ -65,7 +71,7 @@ class ScanOdometry:
         elif T_given is not None and len(steps) == 1:
             # In a tunnel, a lorry ahead may pass for the world. So the pose is no surer than the two sources agree.
             steps[0].biases[:, 1] = to_twist(np.linalg.inv(guess.T) @ steps[0].T)
-        return Motion(steps, True, is_sudden, found[0].fixed == 6)
+        return Motion(steps, True, is_sudden, found[0].fixed == 6, None if T_given is None else guess)
 
     def advance(
         self, sample: Sample, motion: Motion, T_step: np.ndarray, T_given: np.ndarray | None, T_usual: np.ndarray

@@ -23,7 +23,7 @@ class GivenOdometry:
         T_step, walk = T_given.copy(), np.sqrt(self._squares / self._given)  # radians and metres over 1 m
         T_step[:3, 3] *= self._measured / self._given
         scale_error = math.hypot(self._MIN_SCALE_ERROR, walk[1] / math.sqrt(self._given))
-        return Belief(T_step, isotropic(*walk * math.sqrt(length_of(T_step))), _scale_bias(T_step, scale_error))
+        return Belief(T_step, isotropic(*walk * math.sqrt(length_of(T_step) / 2)), _scale_bias(T_step, scale_error))
 
     def learn(self, T_given: np.ndarray, T_step: np.ndarray) -> None:
         if (length := length_of(T_given)) > self._MIN_LENGTH:

@@ -127,9 +127,7 @@ class Tracker:
         """Move each track on, and keep those that the map does not rule out. Returns the likeliest step."""
         before = self._sure_track()
         followed = [
-            track.followed(step, motion.is_sudden, sample, self._local_map)
-            for track in self._tracks
-            for step in motion.steps
+            track.followed(step, motion, sample, self._local_map) for track in self._tracks for step in motion.steps
         ]
         novelty = float(min((separation(np.eye(4), motion.steps[0].T) / _NEW_VIEW).max(), 1))
         fitting = [track for track in followed if track.fits]

@@ -7,6 +7,7 @@ import numpy as np
 from placerec.localization.tracking.belief import Belief, isotropic, separation
 from placerec.localization.tracking.icp import Sample, align
 from placerec.localization.tracking.local_map import LocalMap
+from placerec.localization.tracking.scan_odometry import Motion
 
 MAX_SIGMAS = (
     np.radians(1.5),
@@ -18,12 +19,13 @@ _GOOD_SHARE = 0.85  # With less on the nearest pass, the other passes are asked 
 # A track is in doubt if its share falls by this much. Less will do if the scan differs from the last ones too.
 _MAX_DROP, _MAX_SUDDEN_DROP = 0.18, 0.11
 _RECOVERED = 0.07  # The doubt ends when the share is back within this of the usual.
-_MEMORY = 0.2  # the weight of each new scan in that usual share
+_MEMORY = 0.3  # the weight of each new scan in that usual share
 _MAX_BLIND = 3  # scans in a row that show nothing, and still get a pose
 _MAX_TRACKS = 6
 _SAME_POSE = np.radians(3), 0.4
 # A track lags by the logarithm of how many times the best one's outliers it has, summed over the scans.
 _MIN_OUTLIERS, _CHANCE_LAG, _MAX_LAG = 0.04, 0.15, 0.5
+_SURPRISE_LAG = 0.35  # for a step that the odometry rules out
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,7 @@ class Track:
     verified: int = 0  # how many searches have accepted it
     is_confirmed: bool = False  # whether a search has ruled out all other places
     is_in_doubt: bool = False  # whether it has suddenly begun to fit worse
+    has_jumped: bool = False  # whether the odometry rules its last step out, so that the next scan must bear it out
     blind: int = 0  # scans in a row that showed nothing
     lag: float = 0.0  # behind its best rival
 
@@ -47,16 +50,18 @@ class Track:
 
     @property
     def is_sure(self) -> bool:
-        return self.is_confirmed and self.fits and not self.is_in_doubt
+        return self.is_confirmed and self.fits and not (self.is_in_doubt or self.has_jumped)
 
-    def followed(self, step: Belief, is_sudden: bool, sample: Sample, local_map: LocalMap) -> "Track":
+    def followed(self, step: Belief, motion: Motion, sample: Sample, local_map: LocalMap) -> "Track":
         """One step on, and registered to the map."""
-        moved = replace(self, belief=self.belief.after(step), blind=self.blind + 1 if sample.is_blind else 0)
+        blind, is_surprising = self.blind + 1 if sample.is_blind else 0, motion.is_surprising(step)
+        lag = self.lag + _SURPRISE_LAG * is_surprising
+        moved = replace(self, belief=self.belief.after(step), blind=blind, has_jumped=is_surprising, lag=lag)
         if sample.is_blind:
             return moved
         found = moved.registered(sample, local_map)
         drop = self.usual_share - found.share
-        if drop > (_RECOVERED if self.is_in_doubt else _MAX_SUDDEN_DROP if is_sudden else _MAX_DROP):
+        if drop > (_RECOVERED if self.is_in_doubt else _MAX_SUDDEN_DROP if motion.is_sudden else _MAX_DROP):
             return replace(found, is_in_doubt=True, verified=found.verified if self.is_in_doubt else 0)
         return replace(found, is_in_doubt=False, usual_share=self.usual_share - _MEMORY * drop)
 
@@ -80,7 +85,7 @@ class Track:
 def survivors(tracks: list[Track], weight: float) -> list[Track]:
     """The distinct tracks that keep up with the best. `weight` is how much of the scan is a new view, from 0 to 1."""
     if len(tracks) < 2:
-        return tracks
+        return [replace(track, lag=0.0) for track in tracks]
     outliers = np.log([1 - track.share + _MIN_OUTLIERS for track in tracks])
     lags = np.array([track.lag for track in tracks]) + weight * (outliers - outliers.min() - _CHANCE_LAG).clip(0)
     lags -= lags.min()
