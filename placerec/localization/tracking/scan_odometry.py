@@ -57,6 +57,7 @@ class ScanOdometry:
             return Motion([guess], is_continuous=sample.is_blind)
         key, T_key_scan = self._key[0], np.linalg.inv(self._key[1]) @ self.T_odometry_lidar @ guess.T
         if T_given is not None and is_lift_ride(key, sample.scan, T_key_scan):
+            self._key = None  # The scans of two like storeys would claim that nothing has happened.
             return Motion([guess])
 
         found = self._register(sample, guess, T_key_scan, is_given=T_given is not None)
@@ -83,10 +84,10 @@ class ScanOdometry:
         self.T_odometry_lidar, scene = self.T_odometry_lidar @ T_step, sample.scan.scene
         if sample.is_blind:
             return
-        if not motion.is_continuous or self._map.voxel != scene.voxel:
+        if self._key is None or not motion.is_continuous or self._map.voxel != scene.voxel:
             self._map.forget()
             self._map.voxel, self._overlap = scene.voxel, _USUAL_OVERLAP
-        elif self._key and (separation(self._key[1], self.T_odometry_lidar) < _NEW_VIEW).all():
+        elif (separation(self._key[1], self.T_odometry_lidar) < _NEW_VIEW).all():
             return
         self._map.insert(scene.points, self.T_odometry_lidar @ scene.T_level_lidar.T)
         self._map.forget(keep=_KEPT_SCANS)

@@ -1,49 +1,85 @@
-"""Poses that a scan, or the submap of the last few metres, may have: near an expected pose, or anywhere."""
+"""Finding the vehicle while no track is sure: when to search, where, and which poses become tracks."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
-from placerec.localization.candidates import Hypothesis, find_hypotheses
 from placerec.localization.map import Map
-from placerec.localization.query import Query
-from placerec.localization.registration import Guess
+from placerec.localization.recent_scans import RecentScans
 from placerec.localization.tracking.belief import Belief
-from placerec.localization.verification import Scope, Verdict, verify
+from placerec.localization.tracking.icp import Sample
+from placerec.localization.tracking.local_map import LocalMap
+from placerec.localization.tracking.scan_odometry import Motion
+from placerec.localization.tracking.sightings import find_sightings
+from placerec.localization.tracking.tracks import Track, is_clearly_better, survivors
 
-SLACK = np.array([np.radians(10), 1.0])  # by which a pose may lie outside the uncertainty of the expected one
-_NEARBY = 10.0  # metres beyond that, within which places are searched
-
-
-@dataclass(frozen=True, eq=False)
-class Sighting:
-    pose: Belief
-    is_verified: bool  # whether it has clearly beaten all its rivals, as a pose from `locate` has
-
-
-def search(map: Map, points: np.ndarray, expected: Belief | None) -> list[Sighting]:
-    """For N×4 valid points. With an `expected` pose, only those that it allows are considered."""
-    places, sightings = map.places, []
-    scope = Scope(np.full(len(places), expected is None), map.settings.reach_voxels)
-    if expected is not None:
-        scope.allowed[places.within(expected.T[:3, 3], 4 * expected.sigmas[1] + _NEARBY, [0, 1, 2])] = True
-    for query in map.queries(points) if scope.allowed.any() else ():
-        verdict = map.search(query, scope) if expected is None else _search_near(map, query, scope, expected)
-        for each in verdict.contenders:
-            pose = Belief(each.pose(places), each.registration.covariance)
-            if expected is None or expected.allows(pose.T, SLACK):
-                sightings.append(Sighting(pose, each is verdict.accepted))
-        if verdict.accepted:
-            break
-    return sightings
+_MAX_VIEWS, _MAX_SCANS = 3, 10  # Searches that fail are repeated less and less often, down to one in so many.
+_MAX_SIGMA = 10.0  # metres, beyond which dead reckoning is given up
+_SURE_SHARE = 0.75  # A pose that explains less of the scan must be verified twice.
 
 
-def _search_near(map: Map, query: Query, scope: Scope, expected: Belief) -> Verdict:
-    places, settings = map.places, map.settings
-    ranked = map.rank(query.descriptor(), scope.allowed)
-    found = find_hypotheses(places, query, ranked, scope.allowed, settings)
-    hypotheses = [each for each in found if expected.allows(each.pose(places), 2 * SLACK)]
-    row = places.nearest(expected.T[:3, 3], scope.allowed, int(ranked[0]))
-    correlation = max([settings.min_correlation, *(each.guess.correlation for each in hypotheses)])
-    hypotheses.insert(0, Hypothesis(row, Guess(np.linalg.inv(places.pose(row)) @ expected.T, correlation)))
-    return verify(places, query, hypotheses, scope, settings)
+class Search:
+    def __init__(self, map: Map, local_map: LocalMap, start: Belief | None) -> None:
+        self._map, self._local_map, self._recent = map, local_map, RecentScans()
+        self._expected = start  # and later the last sure pose, moved on by the odometry
+        # The best share of the last sure track, for as long as every scan has clearly followed the one before.
+        self._share_to_beat: float | None = None
+        self._failures, self._views, self._scans = 0, 0.0, 0
+
+    def found(self, track: Track) -> None:
+        """The vehicle's pose is sure."""
+        self._expected, self._share_to_beat = track.belief, track.best_share
+
+    def moved(self, step: Belief, motion: Motion, novelty: float) -> None:
+        self._views, self._scans = self._views + novelty, self._scans + 1
+        if self._expected is not None:
+            self._expected = self._expected.after(step)
+            self._expected = self._expected if self._expected.sigmas[1] < _MAX_SIGMA else None
+        if self._expected is None or not motion.is_continuous:
+            self._share_to_beat = None
+        if not motion.is_continuous:
+            self.reset()
+
+    def reset(self) -> None:
+        """Forget the submap, and be ready to search at the next scan."""
+        self._recent.clear()
+        self._failures = 0
+
+    def run(self, tracks: list[Track], points: np.ndarray, sample: Sample, T_odometry_lidar: np.ndarray) -> list[Track]:
+        """The tracks, with one more for each new pose of the scan or the submap. One that is left alone is confirmed."""
+        self._recent.add(points, T_odometry_lidar)
+        if self._views >= min(self._failures / 4, _MAX_VIEWS) or self._scans >= _MAX_SCANS:
+            self._failures, self._views, self._scans = self._failures + 1, 0.0, 0
+            tracks = self._with_sightings(tracks, points, sample)
+        if len(tracks) == 1 and tracks[0].verified >= (1 if tracks[0].share >= _SURE_SHARE else 2):
+            return [tracks[0].confirmed()]
+        return tracks
+
+    def _with_sightings(self, tracks: list[Track], points: np.ndarray, sample: Sample) -> list[Track]:
+        """Near the expected pose first, and the single scan before the submap, until one gives a verified pose."""
+        queries = [points, self._recent.joined()] if len(self._recent) > 1 else [points]
+        for expected in [None] if self._expected is None else [self._expected, None]:
+            for query in queries:
+                is_verified = False
+                for sighting in find_sightings(self._map, query, expected):
+                    new = Track(sighting.pose).registered(sample, self._local_map)
+                    known = next((track for track in tracks if track.fits and track.is_at(new.belief.T)), new)
+                    if new.fits and (known is not new or expected is not None or self._is_credible(new, tracks)):
+                        tracks = [track for track in tracks if track is not known and track.fits]
+                        tracks.append(replace(known, verified=known.verified + sighting.is_verified))
+                        is_verified |= sighting.is_verified
+                if is_verified and not any(track.needs_review for track in tracks):
+                    return survivors(tracks, 1.0)
+        return survivors(tracks, 1.0)
+
+    def _is_credible(self, new: Track, tracks: list[Track]) -> bool:
+        """A vehicle that has driven into an unmapped aisle is not in a mapped one, however alike the two look.
+
+        So a pose far from the expected one must fit better than the old track ever did, or the map must refute that.
+        """
+        if self._share_to_beat is None or self._expected is None:
+            return True
+        is_refuted = self._local_map.covers(self._expected.T[:3, 3]) and not any(
+            track.is_confirmed and track.fits for track in tracks
+        )
+        return is_refuted or is_clearly_better(new.share, self._share_to_beat)

@@ -1,5 +1,6 @@
 """Hypotheses of the vehicle's pose, each followed from scan to scan until the map rules it out."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,6 +20,7 @@ _GOOD_SHARE = 0.85  # With less on the nearest pass, the other passes are asked 
 # A track is in doubt if its share falls by this much. Less will do if the scan differs from the last ones too.
 _MAX_DROP, _MAX_SUDDEN_DROP = 0.18, 0.11
 _RECOVERED = 0.07  # The doubt ends when the share is back within this of the usual.
+_REVIEW_DROP = 0.15  # If the usual share falls this far below its best, other places are searched again.
 _MEMORY = 0.3  # the weight of each new scan in that usual share
 _MAX_BLIND = 3  # scans in a row that show nothing, and still get a pose
 _MAX_TRACKS = 6
@@ -33,7 +35,8 @@ class Track:
     belief: Belief
     share: float = 0.0  # of the last scan that lies on the map
     usual_share: float = 0.0
-    verified: int = 0  # how many searches have accepted it
+    best_share: float = 0.0  # the highest usual share since it was last confirmed
+    verified: int = 0  # how many searches have accepted it since then
     is_confirmed: bool = False  # whether a search has ruled out all other places
     is_in_doubt: bool = False  # whether it has suddenly begun to fit worse
     has_jumped: bool = False  # whether the odometry rules its last step out, so that the next scan must bear it out
@@ -52,6 +55,15 @@ class Track:
     def is_sure(self) -> bool:
         return self.is_confirmed and self.fits and not (self.is_in_doubt or self.has_jumped)
 
+    @property
+    def needs_review(self) -> bool:
+        """Whether it has come to fit much worse, as a track does that began in a place which only looked alike."""
+        return self.is_confirmed and self.usual_share < self.best_share - _REVIEW_DROP
+
+    def confirmed(self) -> "Track":
+        share = self.share
+        return replace(self, is_confirmed=True, is_in_doubt=False, verified=0, usual_share=share, best_share=share)
+
     def followed(self, step: Belief, motion: Motion, sample: Sample, local_map: LocalMap) -> "Track":
         """One step on, and registered to the map."""
         blind, is_surprising = self.blind + 1 if sample.is_blind else 0, motion.is_surprising(step)
@@ -62,8 +74,9 @@ class Track:
         found = moved.registered(sample, local_map)
         drop = self.usual_share - found.share
         if drop > (_RECOVERED if self.is_in_doubt else _MAX_SUDDEN_DROP if motion.is_sudden else _MAX_DROP):
-            return replace(found, is_in_doubt=True, verified=found.verified if self.is_in_doubt else 0)
-        return replace(found, is_in_doubt=False, usual_share=self.usual_share - _MEMORY * drop)
+            return replace(found, is_in_doubt=True)
+        usual_share = self.usual_share - _MEMORY * drop
+        return replace(found, is_in_doubt=False, usual_share=usual_share, best_share=max(self.best_share, usual_share))
 
     def registered(self, sample: Sample, local_map: LocalMap) -> "Track":
         """If the scan does not fit the map here, the pose stays as predicted."""
@@ -82,11 +95,15 @@ class Track:
         return bool((separation(self.belief.T, T_map_lidar) < _SAME_POSE).all())
 
 
+def is_clearly_better(share: float, other: float) -> bool:
+    return bool(_outliers(other) - _outliers(share) > _MAX_LAG)
+
+
 def survivors(tracks: list[Track], weight: float) -> list[Track]:
     """The distinct tracks that keep up with the best. `weight` is how much of the scan is a new view, from 0 to 1."""
     if len(tracks) < 2:
         return [replace(track, lag=0.0) for track in tracks]
-    outliers = np.log([1 - track.share + _MIN_OUTLIERS for track in tracks])
+    outliers = np.array([_outliers(track.share) for track in tracks])
     lags = np.array([track.lag for track in tracks]) + weight * (outliers - outliers.min() - _CHANCE_LAG).clip(0)
     lags -= lags.min()
     kept: list[Track] = []
@@ -99,3 +116,7 @@ def survivors(tracks: list[Track], weight: float) -> list[Track]:
         if len(kept) <= _MAX_TRACKS
         else [replace(each, verified=0, is_confirmed=False) for each in kept[:_MAX_TRACKS]]
     )
+
+
+def _outliers(share: float) -> float:
+    return math.log(1 - share + _MIN_OUTLIERS)

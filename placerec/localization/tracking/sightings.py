@@ -1,0 +1,66 @@
+"""Poses that a scan or a submap may have, by the steps of `locate`: near an expected pose, or anywhere."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from placerec.localization.candidates import Hypothesis, find_hypotheses
+from placerec.localization.map import Map
+from placerec.localization.query import Query
+from placerec.localization.registration import Guess, refine
+from placerec.localization.tracking.belief import Belief, separation
+from placerec.localization.verification import Scope, Verdict, verify
+
+_SLACK = np.array([np.radians(10), 1.0])  # by which a pose may lie outside the uncertainty of the expected one
+_NEARBY = 10.0  # metres beyond that uncertainty, within which places are searched
+_RUNNERS_UP = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Sighting:
+    pose: Belief
+    is_verified: bool = False  # whether it has clearly beaten all its rivals, as a pose from `locate` has
+
+
+def find_sightings(map: Map, points: np.ndarray, expected: Belief | None) -> list[Sighting]:
+    """For N×4 valid points. With an `expected` pose, only those that it allows are considered."""
+    places, sightings = map.places, []
+    scope = Scope(np.full(len(places), expected is None), map.settings.reach_voxels)
+    if expected is not None:
+        scope.allowed[places.within(expected.T[:3, 3], 4 * expected.sigmas[1] + _NEARBY, [0, 1, 2])] = True
+    for query in map.queries(points) if scope.allowed.any() else ():
+        verdict = map.search(query, scope) if expected is None else _search_near(map, query, scope, expected)
+        for each in verdict.contenders:
+            pose = Belief(each.pose(places), each.registration.covariance)
+            sightings.append(Sighting(pose, each is verdict.accepted))
+        if verdict.accepted:
+            sightings += _runners_up(map, query, _hypotheses(map, query, scope, expected), sightings[-1].pose.T)
+            break
+    return [each for each in sightings if expected is None or expected.allows(each.pose.T, _SLACK)]
+
+
+def _search_near(map: Map, query: Query, scope: Scope, expected: Belief) -> Verdict:
+    places, hypotheses = map.places, _hypotheses(map, query, scope, expected)
+    row = places.nearest(expected.T[:3, 3], scope.allowed, int(scope.allowed.argmax()))
+    correlation = max([map.settings.min_correlation, *(each.guess.correlation for each in hypotheses)])
+    as_expected = Hypothesis(row, Guess(np.linalg.inv(places.pose(row)) @ expected.T, correlation))
+    return verify(places, query, [as_expected, *hypotheses], scope, map.settings)
+
+
+def _hypotheses(map: Map, query: Query, scope: Scope, expected: Belief | None) -> list[Hypothesis]:
+    found = find_hypotheses(map.places, query, map.rank(query.descriptor(), scope.allowed), scope.allowed, map.settings)
+    return [each for each in found if expected is None or expected.allows(each.pose(map.places), 2 * _SLACK)]
+
+
+def _runners_up(map: Map, query: Query, hypotheses: list[Hypothesis], T_winner: np.ndarray) -> list[Sighting]:
+    """The best other poses. Among many searches one may win by chance, so they get their turn on the next scans."""
+    known, sightings = [T_winner], list[Sighting]()
+    for each in hypotheses:
+        if all((separation(T, each.pose(map.places)) > 2 * _SLACK).any() for T in known):
+            place = map.places.scan(each.row)
+            found = refine(place, query.scan(place.scene.voxel), each.guess, map.settings)
+            sightings.append(Sighting(Belief(map.places.pose(each.row) @ found.T_target_source, found.covariance)))
+            known.append(each.pose(map.places))
+        if len(sightings) == _RUNNERS_UP:
+            break
+    return sightings
