@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from datamodules.base import Role
 from datamodules.sessions import SessionsDataModule, SessionsProtocol
 from placerec.datasets import nclt
 from placerec.datasets.drive import Drive
@@ -64,11 +63,6 @@ class NcltDataModule(SessionsDataModule):
 
     def pooled_sets(self, database: Sequence[Drive], queries: Sequence[Drive]) -> list[Protocol]:
         return [replace(self.pooled_set("pooled", database, queries), own_scans=True)]
-
-    def sessions(self, role: Role, wanted: Sequence[str]) -> list[Drive]:
-        return [
-            replace(drive, skipped=0) if drive.is_nearly_complete else drive for drive in super().sessions(role, wanted)
-        ]
 
     def training_drives(self) -> list[Drive]:
         return [drive.thinned(self.train_spacing) for drive in super().training_drives()]

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
@@ -61,11 +62,12 @@ class SessionsDataModule(PlaceDataModule):
         """C-LaV's evaluation sets, from the frames of one region."""
 
     def sessions(self, role: Role, wanted: Sequence[str]) -> list[Drive]:
-        """Read the wanted sessions that were downloaded."""
+        """Read the wanted sessions that were downloaded. A few missing or extra files do not make one partial."""
         present = self.dataset.list_drives(self.root)
-        return self.read_present(
+        drives = self.read_present(
             role, wanted, present, lambda name: self.dataset.read_drive(self.root, name), self.dataset.DOWNLOAD
         )
+        return [replace(drive, skipped=0) if drive.is_nearly_complete else drive for drive in drives]
 
     def training_drives(self) -> list[Drive]:
         if self.protocol_name == "clav":

@@ -73,7 +73,7 @@ def read_chosen_drive(
         raise ConfigError(f"{options.path}: holds the drives {', '.join(drives)}. Choose one with --drive.")
     drive = drives[name]()
     log.info(drive.summary())
-    if drive.pose_origin != ODOMETRY:  # KISS-ICP's drive is cut already.
+    if not drive.is_cut:
         require_chosen_scans(options.path, len(drive), frames)
         drive = drive.select(frames)
     require_usable_scans(drive)

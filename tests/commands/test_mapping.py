@@ -252,3 +252,9 @@ def test_map_refuses_odometry_that_restarts_unless_it_may_close_loops(run, refus
     assert "at scan 20" in (message := refusal("map", "reset", "--out", "town.map")) and "--close-loops" in message
     run("map", "reset", "--out", "town.map", "--close-loops")
     assert np.abs(Map.open("town.map").places.T_map_lidar - truth).max() < 0.3
+
+
+def test_the_poses_of_a_range_of_frames_map_with_that_range(drives, run):
+    run("loops", drives / "lap", "--frames", "3:9", "--out", "loops.csv", "--poses-out", "part.txt")
+    run("map", drives / "lap", "--frames", "3:9", "--poses", "part.txt", "--out", "part.map")
+    assert list(Map.open("part.map").places.names) == read_recording(drives / "lap").names[3:9].tolist()

@@ -161,3 +161,13 @@ def test_the_boreas_config_scores_rain_and_snow(simulated, fit_and_test):
     metrics = fit_and_test(CONFIG, simulated)
     assert metrics["rain/queries"] == len(boreas.read_drive(simulated, RAIN))
     assert metrics["snow/queries"] > 0 and not metrics["partial"]
+
+
+@pytest.mark.parametrize(("missing", "is_partial"), [(1, False), (10, True)])
+def test_one_missing_file_does_not_make_a_result_partial(tmp_path, missing, is_partial):
+    for sequence in (CLEAR, RAIN):
+        write_sequence(tmp_path / sequence, range(100))
+    for path in sorted((tmp_path / RAIN / "lidar").iterdir())[:missing]:
+        path.unlink()
+    (protocol,) = BoreasDataModule(tmp_path).test_protocols()
+    assert protocol.partial == is_partial
