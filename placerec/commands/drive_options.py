@@ -39,14 +39,16 @@ def add_drive_options(parser: argparse.ArgumentParser, required: bool = True, mo
 def add_recording_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading a drive")
     group.add_argument("--reader", metavar="MODULE", help="The dataset's reader, if it is not found by itself.")
-    group.add_argument("--poses", type=Path, metavar="FILE", help="KITTI, TUM or CSV poses (default: poses.txt).")
+    group.add_argument(
+        "--poses", type=Path, metavar="FILE", help="KITTI, TUM, CSV or g2o poses (default: the folder's)."
+    )
     group.add_argument(
         "--extrinsic",
         metavar="T_BODY_LIDAR",
         help="The LiDAR's pose on the body whose poses are given: 'x y z qx qy qz qw', a matrix, or a file of either.",
     )
-    group.add_argument("--topic", help="A bag's point cloud topic, if it has several.")
-    group.add_argument("--pose-topic", help="A bag's pose topic, if it has several; 'none' runs KISS-ICP instead.")
+    group.add_argument("--topic", help="A bag's point cloud topic, or several LiDARs' with commas between them.")
+    group.add_argument("--pose-topic", help="A bag's pose topic, /tf or /tf:FRAME; 'none' uses the scans alone.")
     group.add_argument("--no-deskew", dest="deskew", action="store_false", help="The scans are deskewed already.")
 
 
