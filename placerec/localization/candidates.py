@@ -9,8 +9,12 @@ from placerec.localization.query import Query
 from placerec.localization.registration import Guess, guesses_from_above
 from placerec.localization.settings import LocalizationSettings
 from placerec.localization.storage.places import Places
+from placerec.localization.submap import view_distances
 
 _GUESSES_A_PLACE = 2  # a straight street often fits about as well when it is turned around
+# A view that is rendered from a cloud shows more than any scan does, so its descriptor ranks it less well. Such views
+# are shortlisted this many times as often and as far apart, and more hypotheses are tried again from the nearest.
+_VIEW_BREADTH, _VIEW_LEADS = 3, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,23 +38,32 @@ def find_hypotheses(
         return [Hypothesis(row, guess) for guess in guesses]
 
     shortlist = _shortlist(places, ranked, settings)
-    hypotheses = [hypothesis for row in shortlist for hypothesis in beside(row)]
-    best = max(hypotheses, key=lambda each: each.guess.correlation)
-    if best.guess.correlation >= settings.min_correlation:
-        # A signature does not change with a shift, so the ranking may have missed the very nearest place.
-        nearest = places.nearest(best.pose(places)[:3, 3], allowed, best.row)
-        hypotheses += [] if nearest in shortlist else beside(nearest)
+    hypotheses = _best_first([hypothesis for row in shortlist for hypothesis in beside(row)])
+    # A signature does not change with a shift, so the ranking may have missed the very nearest place.
+    if places.is_rendered(hypotheses[0].row):
+        leads = hypotheses[:_VIEW_LEADS]
+    else:
+        leads = [each for each in hypotheses[:1] if each.guess.correlation >= settings.min_correlation]
+    nearest = dict.fromkeys(places.nearest(each.pose(places)[:3, 3], allowed, each.row) for each in leads)
+    return _best_first(hypotheses + [each for row in nearest if row not in shortlist for each in beside(row)])
+
+
+def _best_first(hypotheses: list[Hypothesis]) -> list[Hypothesis]:
     return sorted(hypotheses, key=lambda each: -each.guess.correlation)
 
 
 def _shortlist(places: Places, ranked: np.ndarray, settings: LocalizationSettings) -> list[int]:
     """The best-ranked places, leaving out each that lies close to a better one."""
-    positions, is_open = places.positions[ranked], np.ones(len(ranked), bool)
+    positions, is_open, is_rendered = places.positions[ranked], np.ones(len(ranked), bool), places.is_rendered(ranked)
     shortlist: list[int] = []
-    while is_open.any() and len(shortlist) < settings.shortlist:
+    room = _VIEW_BREADTH * settings.shortlist
+    while is_open.any() and room > 0:
         best = is_open.argmax()
-        shortlist.append(int(ranked[best]))
-        is_open &= lengths(positions - positions[best]) > settings.shortlist_spacing_voxels * places.voxel_of(
-            shortlist[-1]
-        )
+        shortlist.append(row := int(ranked[best]))
+        offsets, spacing = positions - positions[best], settings.shortlist_spacing_voxels * places.voxel_of(row)
+        if is_rendered[best]:
+            is_open &= view_distances(places, row, offsets) > _VIEW_BREADTH * spacing
+        else:
+            is_open &= lengths(offsets) > spacing
+        room -= 1 if is_rendered[best] else _VIEW_BREADTH
     return shortlist

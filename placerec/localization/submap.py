@@ -1,4 +1,4 @@
-"""Judging a pose against all the geometry that one pass has mapped around it, point by point."""
+"""Judging a pose against all the geometry that one pass or one merged cloud has around it, point by point."""
 
 import math
 from dataclasses import dataclass
@@ -70,9 +70,13 @@ def _same_cloud(places: Places, row: int, position: np.ndarray, allowed: np.ndar
     """The views of a merged cloud that were rendered nearest to the position."""
     rows = places.within(position, _MAX_APART, [0, 1, 2])
     rows = rows[allowed[rows] & (places.table["drive"][rows] == places.table[row]["drive"])]
-    offsets = (places.positions[rows] - position) @ places.pose(row)[:3, :3]
-    nearest = rows[np.argsort(lengths(offsets * _STOREY_WEIGHTS))[: len(_TRAVELS)]]
+    nearest = rows[view_distances(places, row, places.positions[rows] - position).argsort()[: len(_TRAVELS)]]
     return np.union1d(nearest, [row]).tolist()
+
+
+def view_distances(places: Places, row: int, offsets: np.ndarray) -> np.ndarray:
+    """The lengths of N×3 offsets in the map, with height stretched. The rendered place `row` tells which way is up."""
+    return lengths(offsets @ places.pose(row)[:3, :3] * _STOREY_WEIGHTS)
 
 
 @njit(cache=True, nogil=True)

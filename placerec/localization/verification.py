@@ -20,6 +20,7 @@ Reason = Literal["no match", "ambiguous", "too little structure"]
 _MIN_UPRIGHT = 100  # points, below which a scan shows open ground
 _WEAKEST = 0.15  # the share of `min_agreement` below which even a pose with many inliers is degenerate
 _SURROUNDING = 8  # Of twelve sectors, so many must hold those inliers. One corner is much like another.
+_VIEW_INLIERS = 0.5  # With a larger share of inliers in a merged cloud, less agreement will do.
 _MAX_REFINED = 8  # hypotheses in all, so that a place with many passes takes no longer
 _DEGENERATE_INLIERS = 0.75  # A pose with this share of inliers that does not agree is one of many, as in a tunnel.
 
@@ -125,13 +126,20 @@ class _Verification:
 
     def _is_eligible(self, refined: Refined) -> bool:
         distance = np.linalg.norm(refined.registration.T_target_source[:3, 3])
-        fit = refined.fit
-        explains_most = fit.inliers.mean() >= self.settings.min_inliers_if_weak and fit.sectors >= _SURROUNDING
         return bool(
-            refined.registration.agreement >= self.settings.min_agreement * (_WEAKEST if explains_most else 1)
-            and fit.ground >= self.settings.min_ground_inliers
+            refined.registration.agreement >= self.settings.min_agreement * self._leniency(refined)
+            and refined.fit.ground >= self.settings.min_ground_inliers
             and distance <= self.scope.reach * self.places.voxel_of(refined.row)
         )
+
+    def _leniency(self, refined: Refined) -> float:
+        """The share of `min_agreement` that will do, for a pose that explains most of the scan."""
+        share = refined.fit.inliers.mean()
+        if self.places.is_rendered(refined.row):
+            # A view holds much that the scan does not see, which lowers their agreement. But a cloud is so complete
+            # that a wrong pose has many inliers too, so no share of them is enough by itself.
+            return (_VIEW_INLIERS / max(share, _VIEW_INLIERS)) ** 2
+        return _WEAKEST if share >= self.settings.min_inliers_if_weak and refined.fit.sectors >= _SURROUNDING else 1.0
 
     def _clearly_beats(self, winner: Refined, rival: Refined) -> bool:
         """Points that both poses explain, such as a long wall's, say nothing. The rest must favour the winner."""
