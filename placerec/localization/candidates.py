@@ -15,6 +15,7 @@ _GUESSES_A_PLACE = 2  # a straight street often fits about as well when it is tu
 # A view that is rendered from a cloud shows more than any scan does, so its descriptor ranks it less well. Such views
 # are shortlisted this many times as often and as far apart, and more hypotheses are tried again from the nearest.
 _VIEW_BREADTH, _VIEW_LEADS = 3, 8
+_MIN_STOREY, _MAX_HEIGHT, _MAX_ASIDE = 2.0, 60.0, 5.0  # metres: where a place on another storey is sought
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +41,28 @@ def find_hypotheses(
     shortlist = _shortlist(places, ranked, settings)
     hypotheses = _best_first([hypothesis for row in shortlist for hypothesis in beside(row)])
     # A signature does not change with a shift, so the ranking may have missed the very nearest place.
-    if places.is_rendered(hypotheses[0].row):
-        leads = hypotheses[:_VIEW_LEADS]
+    best = hypotheses[0]
+    if places.is_rendered(best.row):
+        leads, rows = hypotheses[:_VIEW_LEADS], _on_other_storeys(places, best, allowed)
     else:
-        leads = [each for each in hypotheses[:1] if each.guess.correlation >= settings.min_correlation]
-    nearest = dict.fromkeys(places.nearest(each.pose(places)[:3, 3], allowed, each.row) for each in leads)
-    return _best_first(hypotheses + [each for row in nearest if row not in shortlist for each in beside(row)])
+        leads, rows = [best] if best.guess.correlation >= settings.min_correlation else [], []
+    rows += [places.nearest(each.pose(places)[:3, 3], allowed, each.row) for each in leads]
+    missed = [row for row in dict.fromkeys(rows) if row not in shortlist]
+    return _best_first(hypotheses + [each for row in missed for each in beside(row)])
+
+
+def _on_other_storeys(places: Places, hypothesis: Hypothesis, allowed: np.ndarray) -> list[int]:
+    """The nearest view on each storey above and below. They are the likeliest rivals, whatever their rank or scale."""
+    position = hypothesis.pose(places)[:3, 3]
+    rows = places.within(position, _MAX_HEIGHT, [0, 1, 2])
+    rows = rows[allowed[rows] & places.is_rendered(rows)]
+    offsets = (places.positions[rows] - position) @ places.pose(hypothesis.row)[:3, :3]
+    aside, heights, chosen = lengths(offsets[:, :2]), [0.0], []
+    for index in aside.argsort()[: np.count_nonzero(aside < _MAX_ASIDE)]:
+        if np.abs(offsets[index, 2] - heights).min() > _MIN_STOREY:
+            heights.append(offsets[index, 2])
+            chosen.append(int(rows[index]))
+    return chosen
 
 
 def _best_first(hypotheses: list[Hypothesis]) -> list[Hypothesis]:

@@ -60,7 +60,7 @@ def typical_blocks(blocks: Blocks) -> list[Key]:
 def checked_spacing(blocks: Blocks, origin: str) -> float:
     """The usual metres between the cloud's points."""
     samples = [blocks.points(key) for key in typical_blocks(blocks)]
-    spacings = np.concatenate([Surfels.of(points, len(points) // _SAMPLES + 1).spacings for points in samples])
+    spacings = np.concatenate([Surfels.sampled(points, _SAMPLES).spacings for points in samples])
     if (spacing := float(np.median(spacings))) > MAX_SPACING:
         raise DataError(
             f"{origin}: its points lie over {MAX_SPACING} m apart, which shows no surface. {_UNITS_ADVICE} "

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
+from placerec.geometry.scene import NEAR_VOXELS
 from placerec.geometry.voxels import lengths
 from placerec.localization.cloud.blocks import SIDE, Blocks, Key
 from placerec.localization.cloud.surfels import Surfels
@@ -98,6 +99,8 @@ def _draw(
         distance = math.sqrt(squared)
         nx, ny, nz = discs[index, 3], discs[index, 4], discs[index, 5]
         if nx == 0 and ny == 0 and nz == 0:  # A point on no plane faces the sensor.
+            if distance < reach * NEAR_VOXELS / REACH_VOXELS:  # No real sensor stands inside a bush or a ghost.
+                continue
             nx, ny, nz = x / distance, y / distance, z / distance
         angle = radius / max(distance - radius, 0.1 * radius)  # at least the angle that the disc's radius takes up
         top = min(math.floor((z / distance + angle - _LOWEST) / _ROW_STEP), _ROWS - 1)

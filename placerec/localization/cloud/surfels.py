@@ -20,9 +20,9 @@ class Surfels:
     spacings: np.ndarray  # (N,) float32: metres between the points there, or inf for a point with too few others
 
     @classmethod
-    def of(cls, points: np.ndarray, step: int = 1) -> Self:
-        """At every `step`th of N×3 float32 points."""
-        tree, chosen = KDTree(points, balanced_tree=False), points[::step]
+    def of(cls, points: np.ndarray, among: slice | np.ndarray = slice(None)) -> Self:
+        """At all of N×3 float32 points, or at the rows `among` them."""
+        tree, chosen = KDTree(points, balanced_tree=False), points[among]
         normals, spreads = np.zeros_like(chosen), np.ones_like(chosen)
         spacings = np.full(len(chosen), np.inf, np.float32)
         for start in range(0, len(chosen) if len(points) >= _NEIGHBOURS else 0, _BATCH):
@@ -34,6 +34,11 @@ class Surfels:
             normals[rows], spreads[rows] = axes[:, :, 0], np.sqrt(variances.clip(0))
             spacings[rows] = distances[:, -1] * np.sqrt(np.pi / _NEIGHBOURS)
         return cls(chosen, normals, spreads, spacings)
+
+    @classmethod
+    def sampled(cls, points: np.ndarray, count: int) -> Self:
+        """At up to `count` of the points."""
+        return cls.of(points, slice(None, None, len(points) // count + 1))
 
     @property
     def is_planar(self) -> np.ndarray:

@@ -21,7 +21,7 @@ def find_up(blocks: Blocks) -> np.ndarray:
     """The unit normal of the largest share of the planar surfaces, on the side on which things stand."""
     keys = typical_blocks(blocks)
     clouds = [blocks.points(key, _VOXEL) for key in keys]
-    surfels = [Surfels.of(points, len(points) // _SAMPLES + 1) for points in clouds]
+    surfels = [Surfels.sampled(points, _SAMPLES) for points in clouds]
     origins = [centre_of(key) - centre_of(keys[0]) for key in keys]
     centres = np.concatenate([each.points[each.is_planar] + at for each, at in zip(surfels, origins, strict=True)])
     normals = np.concatenate([each.normals[each.is_planar] for each in surfels]).astype(float)
