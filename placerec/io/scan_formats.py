@@ -7,7 +7,7 @@ A malformed file raises whatever its parser raises. `scans.read_cloud` turns tha
 import struct
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,6 +16,7 @@ import numpy as np
 from placerec.errors import DataError
 from placerec.io.clouds import fields_of
 from placerec.io.limits import check_bytes, check_point_count
+from placerec.io.lzf_stream import LzfStream
 
 _MAX_HEADER_LINES, _MAX_LINE_LENGTH = 1000, 2**14
 _MAX_NPY_COLUMNS = 16
@@ -51,11 +52,14 @@ def pcd_chunks(path: Path, chunk: int | None = None) -> Iterator[Fields]:
         sizes, encoding = _chunk_sizes(path, count, record.itemsize, chunk), header["DATA"][0].lower()
         if encoding not in ("ascii", "binary", "binary_compressed"):
             raise ValueError(f"unknown encoding {encoding}")
-        if encoding == "binary_compressed":
-            chunks = _read_compressed(file, count, record, sizes)
-        else:
-            chunks = (_read_columns(file, size, record, encoding) for size in sizes)
-        for columns in chunks:
+        if encoding == "binary_compressed" and chunk and count:
+            yield from _stream_compressed(path, file.tell(), count, record, names, sizes)
+            return
+        for size in sizes:
+            is_compressed = encoding == "binary_compressed"
+            columns = (
+                _read_compressed(file, size, record) if is_compressed else _read_columns(file, size, record, encoding)
+            )
             yield {name: column[:, 0] for name, column in zip(names, columns, strict=True)}
 
 
@@ -227,17 +231,33 @@ def _read_binary(file: BinaryIO, count: int, record: np.dtype) -> np.ndarray:
     return np.frombuffer(content, record)
 
 
-def _read_compressed(file: BinaryIO, count: int, record: np.dtype, sizes: Iterable[int]) -> Iterator[list[np.ndarray]]:
+def _read_compressed(file: BinaryIO, count: int, record: np.dtype) -> list[np.ndarray]:
     """PCD's LZF block, which holds one whole field after another."""
     import lzf
 
-    content, start = b"", 0
+    content = b""
     if count:
         packed_size, size = struct.unpack("<II", file.read(8))
         _check_complete(size // record.itemsize, count)
         content = lzf.decompress(file.read()[:packed_size], size) or b""
         _check_complete(len(content) // record.itemsize, count)
-    columns = [np.frombuffer(content, kind, count, count * at) for kind, at, *_ in (record.fields or {}).values()]
-    for size in sizes:
-        yield [column[start : start + size] for column in columns]
-        start += size
+    return [np.frombuffer(content, kind, count, count * offset) for kind, offset, *_ in (record.fields or {}).values()]
+
+
+def _stream_compressed(
+    path: Path, start: int, count: int, record: np.dtype, names: list[str], sizes: Iterable[int]
+) -> Iterator[Fields]:
+    """Only x, y and z. Each has its own pass through the LZF block, which may be too large to hold."""
+    with ExitStack() as stack:
+        streams = {}
+        for name, (kind, offset, *_) in zip(names, (record.fields or {}).values(), strict=True):
+            if name.lower() in ("x", "y", "z"):
+                (file := stack.enter_context(path.open("rb"))).seek(start)
+                _check_complete(struct.unpack("<II", file.read(8))[1] // record.itemsize, count)
+                streams[name] = LzfStream(file), kind
+                streams[name][0].skip(count * offset)
+        for size in sizes:
+            yield {
+                name: np.frombuffer(each.read(size * kind.itemsize), kind)[:, 0]
+                for name, (each, kind) in streams.items()
+            }

@@ -10,7 +10,7 @@ import numpy as np
 from placerec.localization.agreement import free_space_share
 from placerec.localization.candidates import Hypothesis
 from placerec.localization.query import Query
-from placerec.localization.registration import Registration, between_levels, refine
+from placerec.localization.registration import Guess, Registration, between_levels, refine
 from placerec.localization.settings import LocalizationSettings
 from placerec.localization.storage.places import Places
 from placerec.localization.submap import Fit
@@ -117,12 +117,27 @@ class _Verification:
                 continue
             if sum(self._are_close(guess, _placed(each)) for each in refined) >= (1 if eligible else 2):
                 continue
-            place = self.places.scan(row)
-            registration = refine(place, self.query.scan(place.scene.voxel), hypothesis.guess, settings)
+            row, registration = self._register(row, hypothesis.guess)
             T_map_scan = self.places.pose(row) @ registration.T_target_source
             fit = Fit.of(self.places, row, self.query.scan().scene, T_map_scan, self.scope.allowed)
             refined.append(Refined(row, registration, fit))
         return refined
+
+    def _register(self, row: int, guess: Guess) -> tuple[int, Registration]:
+        """Views are shortlisted far apart, so the one nearest to where the scan ends up is tried too."""
+        places = self.places
+
+        def to(row: int, guess: Guess) -> tuple[int, Registration]:
+            return row, refine(places.scan(row), self.query.scan(places.voxel_of(row)), guess, self.settings)
+
+        first = to(row, guess)
+        if not places.is_rendered(row) or not first[1].agreement:
+            return first
+        T_map_scan = places.pose(row) @ first[1].T_target_source
+        if (nearest := places.nearest(T_map_scan[:3, 3], self.scope.allowed, row)) == row:
+            return first
+        second = to(nearest, Guess(np.linalg.inv(places.pose(nearest)) @ T_map_scan))
+        return max(first, second, key=lambda each: each[1].agreement)
 
     def _is_eligible(self, refined: Refined) -> bool:
         distance = np.linalg.norm(refined.registration.T_target_source[:3, 3])

@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from placerec.geometry.scene import NEAR_VOXELS, OUTDOOR_VOXEL, Scene, ThinnedSc
 from placerec.geometry.transforms import pose
 from placerec.geometry.voxels import lengths, voxel_downsample
 from placerec.localization.cloud.blocks import SIDE, Blocks, Key, centre_of
-from placerec.localization.cloud.floors import find_stands
+from placerec.localization.cloud.floors import SENSOR_HEIGHT, find_stands
 from placerec.localization.cloud.loading import checked_spacing, load
 from placerec.localization.cloud.rendering import Renderer, View
 from placerec.localization.cloud.tiles import cloud_files
@@ -27,6 +28,8 @@ log = logging.getLogger(__name__)
 
 _SPACING_VOXELS, _MAX_SPACING_VOXELS = 10, 30  # between places: near walls and trees, and on open ground
 _MIN_UPRIGHT = 30  # points, below which a view shows nothing but ground
+_DENSE_VOXELS = 40  # Up to this range a scan has a point in every voxel of a surface.
+_MAX_DROP = 1.5  # metres
 _MIN_BLOCK_POINTS = 16
 _FLOOR_VOXEL, _FLOOR_MARGIN = 0.2, 6.0  # metres. Floors are judged together with this much of the next blocks.
 _DISTRICT = 8  # Blocks are visited in cubes with so many on a side, so that their surfels stay in the cache.
@@ -69,7 +72,7 @@ def map_cloud(
     built.contents.mounts.append(Z)
     with built.in_use():
         for position, scene in _views(blocks, R_level_map, spacing):
-            descriptor = built.describer.describe(scene.points, PreparedScan(scene))
+            descriptor = built.describer.describe(scene.points, PreparedScan(_as_scanned(scene)))
             T_map_lidar = pose(R_level_map.T, position)
             built.places.add(str(len(built)), T_map_lidar, 0, scene, descriptor, built.scratch, is_rendered=True)
     if not len(built):
@@ -106,7 +109,7 @@ def _views(blocks: Blocks, R_level_map: np.ndarray, spacing: float) -> Iterator[
             beyond = stands[near[~is_own[near]]]
             for other in set(map(tuple, np.rint(beyond / SIDE).astype(int).tolist())):
                 covered[other].append(beyond.astype(np.float64))
-            if len(scene.upright) >= _MIN_UPRIGHT:
+            if len(scene.upright) >= _MIN_UPRIGHT and not _is_on_ledge(scene):
                 yield position, scene
 
 
@@ -131,6 +134,17 @@ def _scene(view: View) -> Scene:
     """It is levelled by its own ground and walls, as a scan that is taken there will be."""
     points = view.points[lengths(view.points) > NEAR_VOXELS * view.voxel]
     return ThinnedScan(points, find_patches(points, view.voxel), view.voxel).levelled(Z)
+
+
+def _as_scanned(scene: Scene) -> Scene:
+    """Far points are thinned as a LiDAR's beams spread, so that the view's descriptor is more like a scan's."""
+    shares = (_DENSE_VOXELS * scene.voxel / lengths(scene.upright)) ** 2
+    return replace(scene, upright=scene.upright[np.random.default_rng(0).random(len(shares)) < shares])
+
+
+def _is_on_ledge(scene: Scene) -> bool:
+    """Most of the ground in sight lies far below. So it is from a lorry's roof, or a ceiling seen through a window."""
+    return scene.ground_height is not None and scene.ground_height < -SENSOR_HEIGHT - _MAX_DROP
 
 
 def _spacing_around(scene: Scene) -> float:
