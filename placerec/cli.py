@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 
-from placerec.commands.flags import FlagFormatter, with_flags
+from placerec.commands.flags import EXPERIMENT_COMMANDS, FlagFormatter, with_flags
 from placerec.errors import PlacerecError
-from placerec.installation import explaining_missing_packages
+from placerec.installation import explaining_missing_packages, require_installed
 from placerec.read_only import make_room_for_matplotlib
 
 _INTERRUPTED, _CLOSED_PIPE = 130, 141  # the statuses that a shell gives a program stopped by SIGINT and SIGPIPE
@@ -52,6 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     make_room_for_matplotlib()
     try:
         with _quiet_ctrl_c(), explaining_missing_packages():
+            if command in (*EXPERIMENT_COMMANDS, "reproduce"):  # They would first complain of missing configs and runs.
+                require_installed("lightning")
             import_module(f"placerec.commands.{_COMMANDS[command][0]}").main(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has had enough, as with `| head`

@@ -40,6 +40,12 @@ def picture_if_possible(path: Path) -> list[Path]:
     return []
 
 
+def require_installed(package: str) -> None:
+    """Fail as its import would, without the time that the import takes."""
+    if not find_spec(package):
+        raise ModuleNotFoundError(name=package)
+
+
 @contextmanager
 def explaining_missing_packages() -> Iterator[None]:
     """Turns the failed import of a package that may well be absent into an error that says how to get it."""

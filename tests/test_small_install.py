@@ -127,8 +127,8 @@ print([tracker.update(placerec.read_scan(f"route/{frame}.bin")) for frame in ran
     assert (pose_error(route[39][1], np.array(json.loads(call("python", "-c", script)))) < (0.3, 1)).all()
 
     (tmp_path / "model.ckpt").write_bytes(b"PK")
-    for command in ("fit",), ("test",), ("info", "model.ckpt"), ("export", "model.ckpt", "--out", "model.onnx"):
-        (message,) = call("placerec", *command, status=1).splitlines()
+    for command in "fit --config clav_demo", "test", "reproduce .", "info model.ckpt", "export model.ckpt --out a.onnx":
+        (message,) = call("placerec", *command.split(), status=1).splitlines()
         assert "`pip install .`" in message
     assert "`pip install matplotlib`" in call("placerec", "check", "lap", status=1)
     assert "setup.bash" in call("placerec", "ros", "town.map", status=1)
