@@ -22,6 +22,7 @@ INVARIANTS = HARMONICS * (5 * RINGS - 6)  # the length of a row of `turn_invaria
 _ANGLES, _YAW_STEPS = 120, 180  # samples of a ring, and yaws tried, in 180°. The magnitudes repeat after that.
 _MIN_FREQUENCY, _MAX_FREQUENCY = 4, 44  # of the innermost and outermost rings, in cycles along a side
 _BLUR_FREQUENCY = 50  # cycles along a side: the sigma of the low-pass filter in registration
+_GREYS_A_POINT = 51  # A white pixel stands for five points, as in a column of voxels.
 _YAW_GUESSES = 3  # Crossing streets fit at several yaws, so this many peaks are tried.
 
 
@@ -49,6 +50,7 @@ class Footprint:
 
     points: np.ndarray  # N×3 float32, of which only x and y are used
     cell: float  # metres
+    weights: np.ndarray | None = None  # (N,) float32: how many points each stands for, if that is not one
     _by_yaw: dict[int, np.ndarray] = field(default_factory=dict, repr=False)
 
     @classmethod
@@ -60,12 +62,12 @@ class Footprint:
         """From an H×W×3 uint8 density image without ground, forward up, whose pixels are a voxel wide."""
         rows, columns = np.nonzero(bev[..., 0])
         xy = ((np.array(bev.shape[:2]) - 1) / 2 - np.column_stack([rows, columns])) * voxel
-        stacked = np.repeat(xy, bev[rows, columns, 0] // 52 + 1, axis=0)  # 1 to 5 points, as in a column of voxels
-        return cls(np.pad(stacked, ((0, 0), (0, 1))).astype(np.float32), CELL_VOXELS * voxel)
+        weights = bev[rows, columns, 0] / np.float32(_GREYS_A_POINT)
+        return cls(np.pad(xy, ((0, 0), (0, 1))).astype(np.float32), CELL_VOXELS * voxel, weights)
 
     def _spectrum(self, yaw: float = 0.0) -> np.ndarray:
         # Near and tall objects collect the most points. The square root keeps them from dominating.
-        return fft.rfft2(np.sqrt(_rasterise(self.points, self.cell, yaw)))
+        return fft.rfft2(np.sqrt(_rasterise(self.points, self.weights, self.cell, yaw)))
 
     @cached_property
     def _unrotated(self) -> np.ndarray:
@@ -77,11 +79,6 @@ class Footprint:
         rings = (_polar_sampling() @ np.abs(self._unrotated).ravel()).reshape(_ANGLES, RINGS)
         rings = np.sqrt(rings / (rings.mean(axis=0) + 1e-9))
         return _unit(fft.rfft(rings, axis=0)[1 : HARMONICS + 1])
-
-    @cached_property
-    def descriptor(self) -> np.ndarray:
-        """The rotation-invariant part of the signature, for search by Euclidean distance. 1-D float32."""
-        return turn_invariants(self.signature[None])[0]
 
     def poses_in(self, other: "Footprint") -> list[PlanarPose]:
         """The likeliest poses of this footprint in the other's frame, best first."""
@@ -157,25 +154,38 @@ def _inverse_dft() -> np.ndarray:
 def _polar_sampling() -> sparse.csr_array:
     """The matrix that resamples a half spectrum to angles × rings, bilinearly and at two radii in each ring."""
     angles, radii = np.arange(_ANGLES) * np.pi / _ANGLES, np.linspace(_MIN_FREQUENCY, _MAX_FREQUENCY, 2 * RINGS)
-    u, v = np.outer(np.cos(angles), radii).ravel(), np.outer(np.sin(angles), radii).ravel()
+    return bilinear_sampling(angles, radii, (SIZE, SIZE // 2 + 1), radii_a_ring=2)
+
+
+def bilinear_sampling(
+    angles: np.ndarray, radii: np.ndarray, shape: tuple[int, int], centre: int = 0, radii_a_ring: int = 1
+) -> sparse.csr_array:
+    """The matrix that resamples a flattened image to angles × rings around a pixel. Rows wrap around."""
+    u, v = np.outer(np.cos(angles), radii).ravel() + centre, np.outer(np.sin(angles), radii).ravel() + centre
     rows, columns = np.floor([[u, u, u + 1, u + 1], [v, v + 1, v, v + 1]])
     weights = (1 - np.abs(u - rows)) * (1 - np.abs(v - columns))
-    pixels = (rows % SIZE * (SIZE // 2 + 1) + columns).astype(np.int32)
-    places = np.tile(np.arange(len(u)) // 2, 4), pixels.ravel()
-    return sparse.csr_array((weights.ravel(), places), (_ANGLES * RINGS, SIZE * (SIZE // 2 + 1)), np.float32)
+    pixels = (rows % shape[0] * shape[1] + columns).astype(np.int32)
+    places = np.tile(np.arange(len(u)) // radii_a_ring, 4), pixels.ravel()
+    return sparse.csr_array((weights.ravel(), places), (len(u) // radii_a_ring, shape[0] * shape[1]), np.float32)
 
 
 @njit(cache=True, nogil=True)
-def _rasterise(points: np.ndarray, cell: float, yaw: float) -> np.ndarray:
-    """The density BEV of the points, rotated by `yaw`. Each point is shared among its four nearest cells."""
+def _rasterise(points: np.ndarray, weights: np.ndarray | None, cell: float, yaw: float) -> np.ndarray:
+    """The density BEV of the points, rotated by `yaw`."""
     image = np.zeros((SIZE, SIZE), np.float32)
     c, s = math.cos(yaw) / cell, math.sin(yaw) / cell
     for index in range(len(points)):
         x, y = c * points[index, 0] - s * points[index, 1], s * points[index, 0] + c * points[index, 1]
-        row, column = math.floor(x), math.floor(y)
-        down, right = x - row, y - column
-        image[row % SIZE, column % SIZE] += (1 - down) * (1 - right)
-        image[row % SIZE, (column + 1) % SIZE] += (1 - down) * right
-        image[(row + 1) % SIZE, column % SIZE] += down * (1 - right)
-        image[(row + 1) % SIZE, (column + 1) % SIZE] += down * right
+        splat(image, x, y, 1.0 if weights is None else weights[index])
     return image
+
+
+@njit(inline="always")
+def splat(image: np.ndarray, x: float, y: float, weight: float) -> None:
+    """Share a point among its four nearest cells. The image's side is a power of two, and it wraps around."""
+    row, column, last = math.floor(x), math.floor(y), len(image) - 1
+    down, right = x - row, y - column
+    image[row & last, column & last] += (1 - down) * (1 - right) * weight
+    image[row & last, (column + 1) & last] += (1 - down) * right * weight
+    image[(row + 1) & last, column & last] += down * (1 - right) * weight
+    image[(row + 1) & last, (column + 1) & last] += down * right * weight

@@ -8,22 +8,24 @@ import numpy as np
 from placerec.datasets.drive import Frame
 from placerec.errors import require_positive
 from placerec.geometry.camera import Camera
-from placerec.geometry.footprint import Footprint
+from placerec.geometry.footprint import CELL_VOXELS, Footprint
+from placerec.geometry.ring_descriptor import LENGTH, ring_descriptor
 from placerec.geometry.scene import OUTDOOR_VOXEL, ThinnedScan
 from placerec.methods.preprocessing import Preprocessor, UnusableFrame, as_points, checked_scans
 
 
-def footprint_of(frame: Frame, voxel: float) -> Footprint:
-    """The BEV spectrum of the frame's gravity-aligned points, or of its ready-made BEV."""
+def footprint_of(frame: Frame, voxel: float) -> tuple[Footprint, np.ndarray]:
+    """The BEV spectrum of the frame's gravity-aligned points, or of its ready-made BEV, and `T_level_lidar`."""
     if frame.bev is None:
-        return Footprint.of_scene(ThinnedScan.of(frame.points, voxel).levelled())
+        scene = ThinnedScan.of(frame.points, voxel).levelled()
+        return Footprint.of_scene(scene), scene.T_level_lidar
     reach = frame.sensor.projection.max_range if frame.sensor else voxel * len(frame.bev) / 2
-    return Footprint.of_image(frame.bev, 2 * reach / len(frame.bev))
+    return Footprint.of_image(frame.bev, 2 * reach / len(frame.bev)), np.eye(4)
 
 
 @dataclass(frozen=True)
 class FourierDescriptor(Preprocessor):
-    """The part of a scan's BEV spectrum that is invariant to translation and yaw."""
+    """What a scan's BEV and its spectrum show on rings, in a form that is invariant to yaw."""
 
     voxel: float = OUTDOOR_VOXEL
 
@@ -35,18 +37,28 @@ class FourierDescriptor(Preprocessor):
         require_positive(self, "voxel")
 
     def __call__(self, frame: Frame) -> np.ndarray:
-        footprint = footprint_of(frame, self.voxel)
-        if not len(footprint.points):
+        if not (descriptor := self._descriptor(frame)).any():
             raise UnusableFrame("shows nothing but flat ground")
-        return footprint.descriptor
+        return descriptor
 
     def blank(self) -> np.ndarray:
-        return Footprint(np.empty((0, 3), np.float32), self.voxel).descriptor
+        return np.zeros(LENGTH, np.float32)
 
     def describe(self, points: np.ndarray, cameras: Sequence[Camera] = (), *, exact: bool = False) -> np.ndarray:
         """One N×4 or N×3 scan's descriptor: 1-D float32 of unit length, or zero if it has no upright points."""
-        return footprint_of(Frame(as_points(points)), self.voxel).descriptor
+        return self._descriptor(Frame(as_points(points)))
 
     def describe_batch(self, scans: Iterable[np.ndarray], cameras: object = None, *, exact: bool = False) -> np.ndarray:
         """`describe` for each of one or more scans: B×D."""
         return np.stack([self.describe(scan) for scan in checked_scans(scans)])
+
+    def _descriptor(self, frame: Frame) -> np.ndarray:
+        if frame.bev is not None:
+            image, _ = footprint_of(frame, self.voxel)
+            return ring_descriptor(image.points, image.cell / CELL_VOXELS, image.weights)
+        scene = ThinnedScan.of(frame.points, self.voxel).levelled()
+        if not len(scene.upright):
+            return self.blank()
+        # In a sparse scan, far crowns and roofs are lone points. Those above the sensor are seldom the ground.
+        lone = scene.flat.compress(scene.flat[:, 2] > 0, axis=0)
+        return ring_descriptor(np.concatenate([scene.upright, lone]), self.voxel)

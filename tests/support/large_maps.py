@@ -106,7 +106,7 @@ def exact_best(opened, queries, known):
 
 
 def _view(frame):
-    return prepare(frame.points, OUTDOOR_VOXEL) if frame.bev is None else footprint_of(frame, OUTDOOR_VOXEL)
+    return prepare(frame.points, OUTDOOR_VOXEL) if frame.bev is None else footprint_of(frame, OUTDOOR_VOXEL)[0]
 
 
 def _describe(built, points, view):
