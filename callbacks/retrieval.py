@@ -22,8 +22,9 @@ from placerec.reporting.outcome import DEPTH
 from placerec.retrieval.evaluation import metric_names
 from placerec.retrieval.exchange import frame_arrays
 from placerec.retrieval.reranking import Reranker
-from placerec.training.results import CANDIDATES_FILE, CURVES_FILE, VALIDATION, ResultFolder
-from placerec.training.runs import DESCRIPTORS_FILE
+from placerec.retrieval.sequences import MAX_LENGTH
+from placerec.training.results import ResultFolder
+from placerec.training.runs import CANDIDATES_FILE, CURVES_FILE, DESCRIPTORS_FILE, VALIDATION
 
 
 class RetrievalEvaluation(DescriptorGatherer):
@@ -37,6 +38,7 @@ class RetrievalEvaluation(DescriptorGatherer):
         yaw_queries: How many queries the report's yaw sweep turns. Null: as many as add a tenth to the frames that
             `test` describes, within bounds. 0: no sweep.
         radii: Further radii in metres, at which the same search is also scored, as `recall@1_within_10m` and so on.
+        sequence: Also match the stretch of this many metres that ends at each query, as `recall@N_sequence`.
     """
 
     def __init__(
@@ -46,12 +48,15 @@ class RetrievalEvaluation(DescriptorGatherer):
         report: bool = True,
         yaw_queries: int | None = None,
         radii: Sequence[float] = (),
+        sequence: float | None = None,
     ) -> None:
         super().__init__()
         self.verify, self.report, self.yaw_queries = verify, report, yaw_queries
         if (yaw_queries or 0) < 0:
             raise ConfigError(f"`yaw_queries=` must be 0 or more, not {yaw_queries}.")
-        self.radii = sorted(set(radii))
+        self.radii, self.sequence = sorted(set(radii)), sequence
+        if sequence is not None and not 0 < sequence <= MAX_LENGTH:
+            raise ConfigError(f"`sequence=` must be above 0 and at most {MAX_LENGTH:g} metres, not {sequence}.")
         if not all(0 < radius < np.inf for radius in self.radii):
             raise ConfigError(f"`radii=` must hold metres above 0, not {self.radii}.")
         self._figures = TrainingFigures()
@@ -118,7 +123,7 @@ class RetrievalEvaluation(DescriptorGatherer):
         data, in_fit = data_of(trainer), trainer.state.fn == "fit"
         scorer = Scorer(trainer, self.recall_at, method.own_distance)
         if not in_fit:
-            scorer = replace(scorer, radii=self.radii)
+            scorer = replace(scorer, radii=self.radii, sequence=self.sequence)
         if stage == "test":
             scorer = replace(scorer, reranker=self.reranker(method), scores_poses=self.verify)
         sets = [scorer(protocol, descriptors) for protocol in data.protocols]
@@ -133,6 +138,7 @@ class RetrievalEvaluation(DescriptorGatherer):
         in_headline = [each for each in sets if each.protocol.in_headline]
         self.results = {
             **(provenance(method, data) if not in_fit else {}),
+            **({"sequence": self.sequence} if scorer.sequence else {}),
             **means,
             **{key: sum(each.counts[key] for each in in_headline) for key in sets[0].counts},
             **completeness,

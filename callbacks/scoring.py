@@ -14,6 +14,7 @@ from placerec.retrieval.evaluation import Evaluation, Ranking, random_recall
 from placerec.retrieval.index import Candidates, Distance
 from placerec.retrieval.protocol import Protocol
 from placerec.retrieval.reranking import Answer, Reranker, pose_metrics, recalls_of, rerank_query
+from placerec.retrieval.sequences import VOTES, match_sequences
 from placerec.training.ranks import from_all_ranks
 
 
@@ -40,11 +41,12 @@ class Scorer:
     reranker: Reranker | None = None
     scores_poses: bool = False  # even if no query gets one
     radii: Sequence[float] = ()
+    sequence: float | None = None  # metres
 
     def __call__(self, protocol: Protocol, descriptors: np.ndarray) -> Scored:
         rows = data_of(self.trainer).evaluation_rows
         database, queries = (take_rows(descriptors, rows(side)) for side in (protocol.database, protocol.queries))
-        shortlist = self.reranker.depth if self.reranker else 1
+        shortlist = max(self.reranker.depth if self.reranker else 1, VOTES if self.sequence else 1)
         ranking = Ranking.of(database, queries, protocol.searchable, self.recall_at, shortlist, self.distance)
         # Recall@1% looks at more candidates than are worth keeping for every set.
         kept = ranking.candidates.first(max(shortlist, DEPTH, *self.recall_at))
@@ -55,6 +57,8 @@ class Scorer:
         # A query without a true match cannot change a recall, so the later stages leave it out.
         counted = np.flatnonzero(np.any([task.has_match for task in tasks.values()], axis=0))
         stages = {"_reranked": self._rerank(self.reranker, protocol, kept, counted)} if self.reranker else {}
+        if self.sequence:
+            stages["_sequence"] = match_sequences(protocol, kept, ~np.isnan(database[:, 0]), counted, self.sequence)
 
         scored = Scored(protocol, evaluation, is_partial, stages=_among(stages, protocol))
         for ending, task in tasks.items():

@@ -62,6 +62,13 @@ KITTI_LOOPS = Benchmark(
     _LOOP_TRUTH,
     validation_drives=_sequences(2),
 )
+KITTI_BEV = Benchmark(
+    "kitti_bev",
+    _sequences(0),
+    _sequences(0, 5, 6),
+    {"data.random_yaw": False, "data.spacing": None, **_within(5.0)},
+    ("BEVPlace++'s published figures are from its authors' log, on their own 201-pixel images, after training on 00.",),
+)
 FORD_LOOPS = Benchmark(
     "ford",
     (),

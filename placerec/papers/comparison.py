@@ -4,13 +4,14 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from placerec.papers.tables import PAPERS, Paper, Row, Table
-from placerec.training.settings import Settings, flat
+from placerec.papers.tables import BEVPLACE, PAPERS, ROWS, Paper, Row, Table
+from placerec.training.settings import SPLIT, Settings, flat, is_among
 
 _UNLIMITED: Settings = {
     "trainer.fast_dev_run": (False, None),
     **{f"trainer.limit_{stage}_batches": (None, 1.0) for stage in ("train", "val", "test")},
 }
+_NOT_OF_THE_TEST = *SPLIT, "evaluation"
 
 
 @dataclass(frozen=True)
@@ -26,14 +27,48 @@ class Figure:
     baselines: dict[str, float]  # the fractions that the same table gives other methods
 
 
-def why_not_comparable(row: Row, config: dict[str, Any], results: dict[str, Any]) -> str | None:
-    """A sentence on why a run is not comparable with the row's figures, or None if it is."""
+@dataclass(frozen=True)
+class Published:
+    """A number that a paper reports for any method, its own or a baseline."""
+
+    method: str
+    paper: str
+    key: str  # the same metric's key in metrics.json
+    value: float  # a fraction
+    departures: tuple[str, ...]  # the ways in which our protocol is not quite the paper's
+
+
+def published_on(config: dict[str, Any], results: dict[str, Any]) -> list[Published]:
+    """Every published figure under a run's protocol, whichever method the run is of."""
+    dataset = str(flat(config).get("data.class_path")).removeprefix("datamodules.").partition(".")[0]
+    rows = [(paper.title, row) for paper, _, row in ROWS if not row.variant] + [(BEVPLACE.title, BEVPLACE)]
+    figures = []
+    for paper, row in rows if not _why_no_benchmark(config, results) else ():
+        of_test = {key: each for key, each in row.benchmark.settings.items() if not is_among(key, _NOT_OF_THE_TEST)}
+        if row.benchmark.dataset == dataset and not _differences(of_test, config):
+            figures += [
+                Published(method, paper, key, round(percent / 100, 4), row.benchmark.departures)
+                for method, by_key in ({paper: row.percent} | row.baselines).items()
+                for key, percent in by_key.items()
+                if percent is not None
+            ]
+    return figures
+
+
+def _why_no_benchmark(config: dict[str, Any], results: dict[str, Any]) -> str | None:
     if results.get("synthetic", True):
         return "The data is synthetic."
     if results.get("partial", True):
         return "Only part of the benchmark was run."
     if limits := _differences(_UNLIMITED, config):
         return f"The batches were limited: {limits}."
+    return None
+
+
+def why_not_comparable(row: Row, config: dict[str, Any], results: dict[str, Any]) -> str | None:
+    """A sentence on why a run is not comparable with the row's figures, or None if it is."""
+    if reason := _why_no_benchmark(config, results):
+        return reason
     if flat(config).get("data.allow_seen_queries"):
         return "Queries that the model was trained on were allowed."
     if results.get("trained_on_test_places") and row.benchmark.settings.get("data.protocol") == "clav":

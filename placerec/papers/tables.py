@@ -213,3 +213,10 @@ def _vggt_mpr() -> Paper:
 
 PAPERS = (_overlap_transformer(), _clav(), _vggt_mpr())
 ROWS = [(paper, table, row) for paper in PAPERS for table in paper.tables for row in table.rows]
+# A baseline's own figures, from its authors' training log. `compare` shows them, and `reproduce` does not run them.
+BEVPLACE = Row(
+    "BEVPlace++",
+    benchmarks.KITTI_BEV,
+    ("bevplace_kitti_bev",),
+    {"00/recall@1": 99.8, "05/recall@1": 98.2, "06/recall@1": 100.0},
+)

@@ -20,7 +20,7 @@ from placerec.reporting.yaw import ANGLES, Sweep
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. On the route, shapes differ too.
 BLUE, VERMILION, ORANGE, SKY, BLACK = "#0072b2", "#d55e00", "#e69f00", "#56b4e9", "#000000"
-_COLOURS = BLUE, ORANGE, "#009e73", "#cc79a7", SKY, VERMILION, BLACK
+COLOURS = BLUE, ORANGE, "#009e73", "#cc79a7", SKY, VERMILION, BLACK
 INK, GREY, _GRID = "#444c57", "#c5cad1", "#e8eaee"
 _CURVE_POINTS = 300
 
@@ -92,14 +92,17 @@ def recall_chart(outcomes: Sequence[Outcome]) -> Chart:
 def precision_recall_chart(outcomes: Sequence[Outcome]) -> Chart:
     axes, keys = new_axes("Recall (%)", "Precision (%)"), _keys(outcomes)
     for outcome, key in zip(outcomes, keys, strict=True):
-        recall, precision = outcome.curve.recall.numpy(), outcome.curve.precision.numpy()
-        # Sample the curve at even steps along its length, since most thresholds can lie in one corner.
-        length = np.cumsum(np.hypot(np.diff(recall, prepend=0), np.diff(precision, prepend=1)))
-        kept = np.unique(np.searchsorted(length, np.linspace(0, length[-1], _CURVE_POINTS)))
-        axes.plot(recall[kept], precision[kept], color=key.colour, clip_on=False)
+        draw_curve(axes, outcome.curve.recall.numpy(), outcome.curve.precision.numpy(), key)
     axes.set(xlim=(0, 1), ylim=(0, 1))
     axes.xaxis.set_major_formatter(PercentFormatter(1, symbol=""))
     return Chart(axes, list(dict.fromkeys(keys)))
+
+
+def draw_curve(axes: Axes, recall: np.ndarray, precision: np.ndarray, key: Key) -> None:
+    # Sample the curve at even steps along its length, since most thresholds can lie in one corner.
+    length = np.cumsum(np.hypot(np.diff(recall, prepend=0), np.diff(precision, prepend=1)))
+    kept = np.unique(np.searchsorted(length, np.linspace(0, length[-1], _CURVE_POINTS)))
+    axes.plot(recall[kept], precision[kept], "--" if key.dashed else "-", color=key.colour, clip_on=False)
 
 
 @in_own_style
@@ -113,9 +116,9 @@ def yaw_chart(sweep: Sweep) -> Chart:
 def _keys(outcomes: Sequence[Outcome]) -> list[Key]:
     """A legend entry for each set. With more sets than colours, the sets of one weather share an entry."""
     labels = [outcome.protocol.name for outcome in outcomes]
-    if len(labels) > len(_COLOURS):
+    if len(labels) > len(COLOURS):
         labels = [f"each set in {each.weather} weather" if each.weather else "each set" for each in outcomes]
-    colours = dict(zip(dict.fromkeys(labels), cycle(_COLOURS)))
+    colours = dict(zip(dict.fromkeys(labels), cycle(COLOURS)))
     return [Key(label, colours[label]) for label in labels]
 
 

@@ -15,6 +15,7 @@ from placerec.datasets.pooled import parts_of
 from placerec.papers.comparison import published_for
 from placerec.reporting import charts
 from placerec.reporting.failures import Retrieval, worst_failures
+from placerec.reporting.names import metric_name
 from placerec.reporting.outcome import Outcome, by_heading, by_weather
 from placerec.reporting.pictures import pictures_of
 from placerec.reporting.route import route_chart
@@ -23,15 +24,6 @@ from placerec.reporting.yaw import ANGLES, Sweep
 _MAX_FAILURES, _MAX_ROUTES = 8, 8
 _FIRST_STAGE = r"recall@\d+%?|(f1_max|auc)(_official)?"  # patterns of keys in metrics.json
 _SECOND_STAGE = r"recall@\d+_reranked|pose_success|(translation|rotation)_error"
-_METRICS = {
-    "f1_max": "F1 max",
-    "auc": "AUC",
-    "f1_max_official": "F1 max, official",
-    "auc_official": "AUC, official",
-    "pose_success": "Pose success",
-    "translation_error": "Median error (m)",
-    "rotation_error": "Median error (°)",
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +46,7 @@ class Report:
         for figure in figures:
             published[figure.paper, figure.table, figure.row, figure.note].append(figure)
         page = (
-            _environment()
+            environment()
             .get_template("report.html.jinja")
             .render(
                 report=self,
@@ -63,6 +55,8 @@ class Report:
                 drives=list(dict.fromkeys(part.name for each in outcomes for part in parts_of(each.protocol.queries))),
                 first_stage=[key for key in results if re.fullmatch(_FIRST_STAGE, key)],
                 second_stage=[key for key in results if re.fullmatch(_SECOND_STAGE, key)],
+                sequences=[key for key in results if re.fullmatch(r"recall@\d+_sequence", key)],
+                radii=[key for key in results if re.fullmatch(r"recall@1_within_[^/]+", key)],
                 published=published,
                 why_unpublished=why_unpublished,
                 recall_chart=charts.recall_chart(outcomes),
@@ -90,7 +84,7 @@ def _routes(outcomes: Sequence[Outcome], failures: Sequence[Retrieval]) -> list[
     ]
 
 
-def _environment() -> Environment:
+def environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("placerec.reporting"),
         autoescape=True,
@@ -98,15 +92,8 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"metric": _metric_name, "percent": _percent, "count": "{:,}".format, "uri": _data_uri}
+    environment.filters |= {"metric": metric_name, "percent": _percent, "count": "{:,}".format, "uri": _data_uri}
     return environment
-
-
-def _metric_name(key: str) -> str:
-    """`00/recall@1_reranked` as `00: Recall@1, re-ranked`."""
-    evaluation_set, _, metric = key.rpartition("/")
-    name = _METRICS.get(metric) or re.sub("_reranked$", ", re-ranked", metric.capitalize())
-    return f"{evaluation_set}: {name}" if evaluation_set else name
 
 
 def _percent(fraction: float | None) -> str:

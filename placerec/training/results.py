@@ -13,14 +13,9 @@ from typing import Any
 import numpy as np
 
 from placerec.files import reporting_failure, writing
-from placerec.training.runs import FULL_DISK_ADVICE, METRICS_FILE, REPORT_FILE
+from placerec.training.runs import CANDIDATES_FILE, CURVES_FILE, EARLIER, FULL_DISK_ADVICE, METRICS_FILE, REPORT_FILE
 
 log = logging.getLogger("placerec")
-
-CANDIDATES_FILE = "candidates.npz"
-CURVES_FILE = "curves.npz"
-VALIDATION = "validation"  # the folder in a run that `validate` writes into
-EARLIER = "earlier"
 
 
 class ResultFolder:

@@ -14,7 +14,11 @@ CONFIG_FILE = "config.yaml"
 METRICS_FILE = "metrics.json"
 DESCRIPTORS_FILE = "descriptors.npz"
 REPORT_FILE = "report.html"
+CANDIDATES_FILE = "candidates.npz"
+CURVES_FILE = "curves.npz"
 CHECKPOINTS = "checkpoints"
+VALIDATION = "validation"  # the folder in a run that `validate` writes into
+EARLIER = "earlier"  # the folder in a run that keeps results which were replaced
 FULL_DISK_ADVICE = "Free some space and run the command again: `fit --resume` goes on from the last checkpoint."
 
 
