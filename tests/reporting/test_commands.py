@@ -105,7 +105,10 @@ def test_the_sweep_shows_a_method_that_depends_on_heading(towns, run, monkeypatc
     assert recalls["0°"] > 25 and recalls["90°"] < recalls["0°"] / 3
 
 
-def test_the_report_shows_a_user_s_drive_with_awkward_names_and_verified_poses(towns, run):
+def test_the_report_shows_a_user_s_drive_with_awkward_names_and_verified_poses(towns, run, monkeypatch):
+    # Noise in place of the descriptor gives the page failures to show.
+    noise = np.random.default_rng(0)
+    monkeypatch.setattr("placerec.methods.training_free.FourierDescriptor.__call__", lambda *_: noise.random(8, "f"))
     drive, folder = kitti.read_drive(towns, "00"), Path(HOSTILE.removesuffix(" \udcff"))
     folder.mkdir()
     for number, path in enumerate(sorted(towns.glob("sequences/00/velodyne/*"))):
