@@ -9,6 +9,7 @@ from typing import Any
 from placerec.errors import DataError
 from placerec.exporting.facts import checkpoint_facts, map_facts
 from placerec.localization.storage.map_file import is_map
+from placerec.methods.pretrained import checkpoint_file
 
 _TORCH_STARTS = b"PK", b"\x80"  # a zip archive, or the pickle that torch wrote before version 1.6
 
@@ -18,7 +19,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="a map, a checkpoint, or official weights")
     parser.add_argument("--json", action="store_true", help="as one JSON object")
     options = parser.parse_args(arguments[1:])
-    facts = _facts(options.file)
+    facts = _facts(checkpoint_file(options.file))
     print(json.dumps(facts) if options.json else "\n".join(_lines(facts)))
 
 

@@ -59,6 +59,25 @@ def _rasterise(points: np.ndarray, size: int, reach: float, floor: float, ceilin
     return image.reshape(size, size, 3)
 
 
+@njit(cache=True, nogil=True)
+def density_bev(xy: np.ndarray, weights: np.ndarray, size: int, cell: float) -> np.ndarray:
+    """size×size float32: the weights of N×2 points, each shared among its four nearest cells of `cell` metres.
+
+    The sensor lies on the cell at [size // 2, size // 2]. Only the disc that every yaw keeps in view is drawn.
+    """
+    image, middle = np.zeros((size, size), np.float32), size // 2
+    for index in range(len(xy)):
+        x, y = xy[index, 0] / cell, xy[index, 1] / cell
+        if x * x + y * y < (middle - 1) ** 2:
+            row, column = math.floor(middle - x), math.floor(middle - y)
+            down, right, weight = middle - x - row, middle - y - column, weights[index]
+            image[row, column] += weight * (1 - down) * (1 - right)
+            image[row, column + 1] += weight * (1 - down) * right
+            image[row + 1, column] += weight * down * (1 - right)
+            image[row + 1, column + 1] += weight * down * right
+    return image
+
+
 def transform_bev(image: np.ndarray, T_view_lidar: np.ndarray, reach: float) -> np.ndarray:
     """A square H×W×3 view that reaches `reach` metres, as seen from another pose. Height and tilt are ignored."""
     size = len(image)

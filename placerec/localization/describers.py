@@ -13,6 +13,7 @@ from placerec.localization.registration import PreparedScan
 from placerec.localization.storage.keys import as_signatures
 from placerec.localization.storage.map_file import ModelReference
 from placerec.methods.loading import load
+from placerec.methods.pretrained import checkpoint_file, portable_path
 
 if TYPE_CHECKING:
     from placerec.methods.base import Method
@@ -46,9 +47,9 @@ class ModelDescriber:
                 f"{checkpoint}: {model.title or model.name} has a distance of its own, and a map's index compares "
                 "descriptors by their inner product. Use another method's checkpoint, or leave out `model=`."
             )
-        with checkpoint.open("rb") as file:
+        with checkpoint_file(checkpoint).open("rb") as file:
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-        return cls(model, ModelReference(model.name, str(checkpoint.resolve()), sha256))
+        return cls(model, ModelReference(model.name, portable_path(checkpoint), sha256))
 
     def describe(self, points: np.ndarray, scan: PreparedScan) -> np.ndarray:
         return self.model.describe(points)
@@ -68,7 +69,7 @@ def describer_for(map_path: Path, needed: ModelReference | None, given: Path | N
         return SignatureDescriber()
     need = f"{map_path}: needs the {needed.method} checkpoint {needed.path} (SHA-256 {needed.sha256[:12]})"
     paths = [given] if given else [Path(needed.path), map_path.with_name(Path(needed.path).name)]
-    present = [path for path in paths if path.is_file()]
+    present = [path for path in paths if checkpoint_file(path).is_file()]
     for path in present:
         if (describer := ModelDescriber.of(path)).reference.sha256 == needed.sha256:
             return describer

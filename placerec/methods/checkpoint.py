@@ -3,7 +3,6 @@
 import os
 import pickle
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from torch import Tensor
 from placerec.errors import CheckpointError
 from placerec.methods.history import TrainingHistory
 from placerec.methods.official_weights import convert_official, is_official
+from placerec.methods.pretrained import checkpoint_file
 
 FORMAT_VERSION = 1
 HEADER_KEY = "placerec"
@@ -36,11 +36,11 @@ def header(method: str, settings: dict[str, dict[str, Any]]) -> dict[str, Any]:
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
-    """Read one of our checkpoints or an official OverlapTransformer `.pth.tar`."""
-    if not Path(path).is_file():
+    """Read one of our checkpoints, "pretrained", or an official OverlapTransformer `.pth.tar`."""
+    if not (file := checkpoint_file(path)).is_file():
         raise CheckpointError(f"{path}: no such checkpoint. Check the path, or train one with `fit`.")
     try:
-        contents = torch.load(path, map_location="cpu", weights_only=True)
+        contents = torch.load(file, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise CheckpointError(
             f"{path}: refused, because it holds more than tensors and plain values, and opening it could run "

@@ -33,6 +33,11 @@ class TrainingHistory:
                 places = places | {world: np.union1d(places.get(world, _NO_IDS), place_ids(drive))}
         return TrainingHistory(frames, scans[scans != NO_SCAN], places)
 
+    @property
+    def is_synthetic(self) -> bool:
+        """Whether all training is known to have been in simulation."""
+        return self.places is not None and all(world.startswith(_SYNTHETIC) for world in self.places)
+
     def has_seen(self, drive: Drive) -> np.ndarray:
         """(N,) bool. A frame is known by its scan, wherever that lies now, or else by its name and position."""
         seen = np.isin(drive.frame_ids, self.frames)

@@ -16,6 +16,7 @@ NOTHING_TO_TRAIN = "This method has no weights, so it has nothing to train. Scor
 # A checkpoint holds only a key of this table, so a file can never choose what is imported.
 METHODS = {
     "clav": ("placerec.methods.clav", "Clav"),
+    "fourier_net": ("placerec.methods.fourier_net", "FourierNet"),
     "overlap_transformer": ("placerec.methods.overlap_transformer", "OverlapTransformer"),
     "vggt_mpr": ("placerec.methods.vggt_mpr", "VggtMpr"),
 }
@@ -30,7 +31,7 @@ def load(path: str | os.PathLike[str]) -> "Method": ...
 def load(path: str | os.PathLike[str] | None = None) -> "Method | FourierDescriptor":
     """The model in one of our checkpoints or an official OverlapTransformer `.pth.tar`, on the CPU.
 
-    Without a path, the training-free method.
+    "pretrained" names the shipped weights. Without a path, the training-free method.
     """
     if path is None:
         from placerec.methods.training_free import FourierDescriptor

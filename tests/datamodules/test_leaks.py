@@ -45,6 +45,7 @@ def shipped_splits():
     sections = {
         path: data_section(path) for path in paths if not path.stem.startswith(("training_free", "scan_context"))
     }
+    del sections[REPOSITORY / "configs/fourier_net_sites.yaml"]  # It reads no files, and has a test of its own.
     overlays = {path.stem: settings for path, (class_path, settings) in sections.items() if settings and not class_path}
     for path, (class_path, settings) in sections.items():
         for name, overlay in {"": {}, **overlays}.items() if class_path else ():
