@@ -15,6 +15,7 @@ NOTHING_TO_TRAIN = "This method has no weights, so it has nothing to train. Scor
 
 # A checkpoint holds only a key of this table, so a file can never choose what is imported.
 METHODS = {
+    "bevplace": ("placerec.methods.bevplace", "BevPlace"),
     "clav": ("placerec.methods.clav", "Clav"),
     "fourier_net": ("placerec.methods.fourier_net", "FourierNet"),
     "overlap_transformer": ("placerec.methods.overlap_transformer", "OverlapTransformer"),
