@@ -1,5 +1,6 @@
 """Point-to-plane ICP with a prior, which leaves the directions that the scene does not fix to that prior."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,13 +10,14 @@ from scipy.linalg import eigh
 
 from placerec.geometry.scene import Scene
 from placerec.geometry.twists import from_twist
-from placerec.geometry.voxels import voxel_labels
+from placerec.geometry.voxels import lengths, voxel_labels
 from placerec.localization.registration import PreparedScan
 from placerec.localization.tracking.voxel_map import Surfaces, VoxelMap
 
 _UPRIGHT, _FLAT = 800, 300  # points of a scan that are registered
 _MIN_POINTS = 30  # Fewer say nothing.
 _FLAT_WEIGHT = 0.1  # of a flat point in the share of inliers, since the ground fits almost anywhere
+_NARROW = 0.75  # the length of the mean direction of points that fill about 150°
 _MAX_ROUNDS = 10  # of finding correspondences
 _KERNEL_VOXELS = 1.5, 0.8, 0.4, 0.4  # the widths of the robust kernel in the iterations of one round
 _CONVERGED_VOXELS = 0.15  # A round that moves the points by less is the last.
@@ -54,6 +56,11 @@ class Sample:
     @property
     def is_open_ground(self) -> bool:
         return self.upright < _MIN_POINTS and len(self.points) >= _FLAT
+
+    @cached_property
+    def is_narrow(self) -> bool:
+        """Whether most of the points lie in one direction."""
+        return math.hypot(*(self.points / lengths(self.points)[:, None]).mean(axis=0)) > _NARROW
 
     @cached_property
     def clusters(self) -> np.ndarray:

@@ -35,6 +35,11 @@ class Motion:
     is_measured: bool = False  # whether the scans fix all of the first step
     given: Belief | None = None  # the step by the robot's odometry, if it has any
 
+    @property
+    def is_corroborated(self) -> bool:
+        """Whether the scans and the robot's odometry agree on the step."""
+        return self.given is not None and len(self.steps) == 1 and not self.is_surprising(self.steps[0])
+
     def is_surprising(self, step: Belief) -> bool:
         """Whether the robot's odometry rules the step out, so that one of the two is at fault."""
         return self.given is not None and not self.given.allows(step.T, _SLACK)

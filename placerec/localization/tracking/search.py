@@ -48,7 +48,8 @@ class Search:
     def run(self, tracks: list[Track], points: np.ndarray, sample: Sample, T_odometry_lidar: np.ndarray) -> list[Track]:
         """The tracks, with one more for each new pose of the scan or the submap. One that is left alone is confirmed."""
         self._recent.add(points, T_odometry_lidar)
-        if self._views >= min(self._failures / 4, _MAX_VIEWS) or self._scans >= _MAX_SCANS:
+        is_promising = any(track.verified and not track.is_confirmed for track in tracks)
+        if self._views >= min(self._failures / 4, 1 if is_promising else _MAX_VIEWS) or self._scans >= _MAX_SCANS:
             self._failures, self._views, self._scans = self._failures + 1, 0.0, 0
             tracks = self._with_sightings(tracks, points, sample)
         if len(tracks) == 1 and tracks[0].verified >= (1 if tracks[0].share >= _SURE_SHARE else 2):

@@ -1,4 +1,7 @@
-"""Hypotheses of the vehicle's pose, each followed from scan to scan until the map rules it out."""
+"""Hypotheses of the vehicle's pose, each followed from scan to scan until the map rules it out.
+
+A track is judged by its share: how much of a scan lies on the map's surfaces, from 0 to 1.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -9,19 +12,19 @@ from placerec.localization.tracking.belief import Belief, isotropic, separation
 from placerec.localization.tracking.icp import Sample, align
 from placerec.localization.tracking.local_map import LocalMap
 from placerec.localization.tracking.scan_odometry import Motion
+from placerec.localization.tracking.step_models import length_of
 
-MAX_SIGMAS = (
-    np.radians(1.5),
-    0.5,
-)  # A pose that is less certain is not reported, and may be registered to the wrong tree.
-MIN_SHARE = 0.5  # of a scan's upright points, which must lie on the map
+_MAX_SIGMAS = np.radians(1.5), 0.5  # A pose that is less certain is not reported, and might snap to the wrong tree.
 _MAP_ERROR = isotropic(np.radians(2), 0.2)  # A map is not quite rigid, so its pose may differ from the prediction.
+_MIN_SHARE = 0.5  # for a scan to fit
 _GOOD_SHARE = 0.85  # With less on the nearest pass, the other passes are asked too.
 # A track is in doubt if its share falls by this much. Less will do if the scan differs from the last ones too.
 _MAX_DROP, _MAX_SUDDEN_DROP = 0.18, 0.11
 _RECOVERED = 0.07  # The doubt ends when the share is back within this of the usual.
 _REVIEW_DROP = 0.15  # If the usual share falls this far below its best, other places are searched again.
-_MEMORY = 0.3  # the weight of each new scan in that usual share
+_MEMORY = 0.3  # the weight of each new scan in the usual share
+# A narrow sensor often faces what the map has never seen. Odometry may carry it on for so many metres and scans.
+_MAX_COASTING = 15.0, 30
 _MAX_BLIND = 3  # scans in a row that show nothing, and still get a pose
 _MAX_TRACKS = 6
 _SAME_POSE = np.radians(3), 0.4
@@ -33,23 +36,25 @@ _SURPRISE_LAG = 0.35  # for a step that the odometry rules out
 @dataclass(frozen=True, eq=False)
 class Track:
     belief: Belief
-    share: float = 0.0  # of the last scan that lies on the map
+    share: float = 0.0  # of the last scan
     usual_share: float = 0.0
     best_share: float = 0.0  # the highest usual share since it was last confirmed
     verified: int = 0  # how many searches have accepted it since then
     is_confirmed: bool = False  # whether a search has ruled out all other places
     is_in_doubt: bool = False  # whether it has suddenly begun to fit worse
     has_jumped: bool = False  # whether the odometry rules its last step out, so that the next scan must bear it out
+    coasted: tuple[float, int] = 0.0, 0  # the metres and the scans since one last fitted, if that is excused
     blind: int = 0  # scans in a row that showed nothing
     lag: float = 0.0  # behind its best rival
 
     @property
     def fits(self) -> bool:
-        return self.share >= MIN_SHARE and self.blind <= _MAX_BLIND and self.is_precise
+        is_coasting = self.coasted[1] > 0 and np.less_equal(self.coasted, _MAX_COASTING).all()
+        return bool(self.share >= _MIN_SHARE or is_coasting) and self.blind <= _MAX_BLIND and self.is_precise
 
     @property
     def is_precise(self) -> bool:
-        return bool((self.belief.sigmas <= MAX_SIGMAS).all())
+        return bool((self.belief.sigmas <= _MAX_SIGMAS).all())
 
     @property
     def is_sure(self) -> bool:
@@ -71,12 +76,17 @@ class Track:
         moved = replace(self, belief=self.belief.after(step), blind=blind, has_jumped=is_surprising, lag=lag)
         if sample.is_blind:
             return moved
-        found = moved.registered(sample, local_map)
+        found, coasted = moved.registered(sample, local_map), (0.0, 0)
         drop = self.usual_share - found.share
-        if drop > (_RECOVERED if self.is_in_doubt else _MAX_SUDDEN_DROP if motion.is_sudden else _MAX_DROP):
-            return replace(found, is_in_doubt=True)
+        is_excused = sample.is_narrow and motion.is_corroborated and not self.is_in_doubt
+        if is_excused and found.share < _MIN_SHARE and local_map.covers(found.belief.T[:3, 3]):
+            coasted = self.coasted[0] + length_of(step.T), self.coasted[1] + 1
+        elif drop > (_RECOVERED if self.is_in_doubt else _MAX_SUDDEN_DROP if motion.is_sudden else _MAX_DROP):
+            if not is_excused:
+                return replace(found, is_in_doubt=True, coasted=coasted)
         usual_share = self.usual_share - _MEMORY * drop
-        return replace(found, is_in_doubt=False, usual_share=usual_share, best_share=max(self.best_share, usual_share))
+        best_share = max(self.best_share, usual_share)
+        return replace(found, is_in_doubt=False, coasted=coasted, usual_share=usual_share, best_share=best_share)
 
     def registered(self, sample: Sample, local_map: LocalMap) -> "Track":
         """If the scan does not fit the map here, the pose stays as predicted."""
@@ -87,16 +97,14 @@ class Track:
         share = found.share
         if share < _GOOD_SHARE and (target := local_map.around(T_prior[:3, 3], sample.voxel, all_passes=True)):
             other = align(target, sample, T_prior, prior)
-            found, share = other if share < MIN_SHARE or found.fixed < other.fixed else found, max(share, other.share)
-        belief = self.belief.corrected(found.T_map_scan, found.kept, found.noise) if share >= MIN_SHARE else self.belief
+            found, share = other if share < _MIN_SHARE or found.fixed < other.fixed else found, max(share, other.share)
+        if share < _MIN_SHARE:
+            return replace(self, share=share)
+        belief = self.belief.corrected(found.T_map_scan, found.kept, found.noise)
         return replace(self, belief=belief, share=share, usual_share=self.usual_share or share)
 
     def is_at(self, T_map_lidar: np.ndarray) -> bool:
         return bool((separation(self.belief.T, T_map_lidar) < _SAME_POSE).all())
-
-
-def is_clearly_better(share: float, other: float) -> bool:
-    return bool(_outliers(other) - _outliers(share) > _MAX_LAG)
 
 
 def survivors(tracks: list[Track], weight: float) -> list[Track]:
@@ -110,12 +118,14 @@ def survivors(tracks: list[Track], weight: float) -> list[Track]:
     for index in np.lexsort([outliers, lags]):
         if lags[index] < _MAX_LAG and not any(tracks[index].is_at(other.belief.T) for other in kept):
             kept.append(replace(tracks[index], lag=float(lags[index])))
+    if len(kept) <= _MAX_TRACKS:
+        return kept
     # The right one may be among those that there is no room for.
-    return (
-        kept
-        if len(kept) <= _MAX_TRACKS
-        else [replace(each, verified=0, is_confirmed=False) for each in kept[:_MAX_TRACKS]]
-    )
+    return [replace(track, verified=0, is_confirmed=False) for track in kept[:_MAX_TRACKS]]
+
+
+def is_clearly_better(share: float, other: float) -> bool:
+    return _outliers(other) - _outliers(share) > _MAX_LAG
 
 
 def _outliers(share: float) -> float:
