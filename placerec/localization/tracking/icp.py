@@ -15,7 +15,7 @@ from placerec.localization.registration import PreparedScan
 from placerec.localization.tracking.voxel_map import Surfaces, VoxelMap
 
 _UPRIGHT, _FLAT = 800, 300  # points of a scan that are registered
-_MIN_POINTS = 30  # Fewer say nothing.
+_MIN_POINTS = 20  # Fewer upright ones say nothing.
 _FLAT_WEIGHT = 0.1  # of a flat point in the share of inliers, since the ground fits almost anywhere
 _NARROW = 0.75  # the length of the mean direction of points that fill about 150°
 _MAX_ROUNDS = 10  # of finding correspondences
@@ -51,7 +51,7 @@ class Sample:
 
     @property
     def is_blind(self) -> bool:
-        return len(self.points) < _MIN_POINTS
+        return self.upright + _FLAT_WEIGHT * (len(self.points) - self.upright) < _MIN_POINTS
 
     @property
     def is_open_ground(self) -> bool:

@@ -1,6 +1,6 @@
 """Finding the vehicle while no track is sure: when to search, where, and which poses become tracks."""
 
-from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -48,30 +48,39 @@ class Search:
     def run(self, tracks: list[Track], points: np.ndarray, sample: Sample, T_odometry_lidar: np.ndarray) -> list[Track]:
         """The tracks, with one more for each new pose of the scan or the submap. One that is left alone is confirmed."""
         self._recent.add(points, T_odometry_lidar)
-        is_promising = any(track.verified and not track.is_confirmed for track in tracks)
+        is_promising = any(track.votes and not track.is_confirmed for track in tracks)
         if self._views >= min(self._failures / 4, 1 if is_promising else _MAX_VIEWS) or self._scans >= _MAX_SCANS:
+            # The same view would give the same answer, and is no more evidence.
+            tracks = survivors(self._with_sightings(tracks, points, sample, min(self._views, 1)), 1.0)
             self._failures, self._views, self._scans = self._failures + 1, 0.0, 0
-            tracks = self._with_sightings(tracks, points, sample)
-        if len(tracks) == 1 and tracks[0].verified >= (1 if tracks[0].share >= _SURE_SHARE else 2):
+        if len(tracks) == 1 and tracks[0].votes >= (
+            1 if tracks[0].is_verified and tracks[0].share >= _SURE_SHARE else 1.9
+        ):
             return [tracks[0].confirmed()]
         return tracks
 
-    def _with_sightings(self, tracks: list[Track], points: np.ndarray, sample: Sample) -> list[Track]:
+    def _with_sightings(self, tracks: list[Track], points: np.ndarray, sample: Sample, novelty: float) -> list[Track]:
         """Near the expected pose first, and the single scan before the submap, until one gives a verified pose."""
         queries = [points, self._recent.joined()] if len(self._recent) > 1 else [points]
-        for expected in [None] if self._expected is None else [self._expected, None]:
-            for query in queries:
-                is_verified = False
-                for sighting in find_sightings(self._map, query, expected):
-                    new = Track(sighting.pose).registered(sample, self._local_map)
-                    known = next((track for track in tracks if track.fits and track.is_at(new.belief.T)), new)
-                    if new.fits and (known is not new or expected is not None or self._is_credible(new, tracks)):
-                        tracks = [track for track in tracks if track is not known and track.fits]
-                        tracks.append(replace(known, verified=known.verified + sighting.is_verified))
-                        is_verified |= sighting.is_verified
-                if is_verified and not any(track.needs_review for track in tracks):
-                    return survivors(tracks, 1.0)
-        return survivors(tracks, 1.0)
+        votes: dict[int, float] = {}
+        tracks = list(tracks)
+        for expected, query in product([None] if self._expected is None else [self._expected, None], queries):
+            is_lenient = sample.is_narrow and query is queries[-1]
+            for sighting in find_sightings(self._map, query, expected, is_lenient):
+                if not (new := Track(sighting.pose).registered(sample, self._local_map)).fits:
+                    continue
+                index = next((i for i, track in enumerate(tracks) if track.is_at(new.belief.T)), len(tracks))
+                if index == len(tracks):
+                    if expected is None and not self._is_credible(new, tracks):
+                        continue
+                    tracks.append(new)
+                elif not tracks[index].fits:
+                    tracks[index] = new
+                votes[index] = max(votes.get(index, 0.0), sighting.votes)
+            if 1 in votes.values() and not any(track.needs_review for track in tracks):
+                break
+        tracks = [track.with_votes(votes.get(index, 0.0), novelty) for index, track in enumerate(tracks)]
+        return [track for track in tracks if track.fits] or tracks
 
     def _is_credible(self, new: Track, tracks: list[Track]) -> bool:
         """A vehicle that has driven into an unmapped aisle is not in a mapped one, however alike the two look.

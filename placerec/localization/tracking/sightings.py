@@ -14,15 +14,16 @@ from placerec.localization.verification import Scope, Verdict, verify
 _SLACK = np.array([np.radians(10), 1.0])  # by which a pose may lie outside the uncertainty of the expected one
 _NEARBY = 10.0  # metres beyond that uncertainty, within which places are searched
 _RUNNERS_UP = 4
+_UNVERIFIED_VOTES = 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class Sighting:
     pose: Belief
-    is_verified: bool = False  # whether it has clearly beaten all its rivals, as a pose from `locate` has
+    votes: float = 0.0  # 1 if it has clearly beaten all its rivals, as a pose from `locate` has
 
 
-def find_sightings(map: Map, points: np.ndarray, expected: Belief | None) -> list[Sighting]:
+def find_sightings(map: Map, points: np.ndarray, expected: Belief | None, is_narrow: bool) -> list[Sighting]:
     """For N×4 valid points. With an `expected` pose, only those that it allows are considered."""
     places, sightings = map.places, []
     scope = Scope(np.full(len(places), expected is None), map.settings.reach_voxels)
@@ -32,9 +33,17 @@ def find_sightings(map: Map, points: np.ndarray, expected: Belief | None) -> lis
         verdict = map.search(query, scope) if expected is None else _search_near(map, query, scope, expected)
         for each in verdict.contenders:
             pose = Belief(each.pose(places), each.registration.covariance)
-            sightings.append(Sighting(pose, each is verdict.accepted))
+            sightings.append(Sighting(pose, float(each is verdict.accepted)))
         if verdict.accepted:
-            sightings += _runners_up(map, query, _hypotheses(map, query, scope, expected), sightings[-1].pose.T)
+            sightings += _runners_up(map, query, _hypotheses(map, query, scope, expected), [sightings[-1].pose.T])
+            break
+        if (
+            is_narrow
+            and len(query.points)
+            and (best := _runners_up(map, query, _hypotheses(map, query, scope, expected), []))
+        ):
+            # Seen from the other direction, a place shows its back, and verification seldom agrees.
+            sightings += [Sighting(best[0].pose, _UNVERIFIED_VOTES), *best[1:]]
             break
     return [each for each in sightings if expected is None or expected.allows(each.pose.T, _SLACK)]
 
@@ -52,10 +61,12 @@ def _hypotheses(map: Map, query: Query, scope: Scope, expected: Belief | None) -
     return [each for each in found if expected is None or expected.allows(each.pose(map.places), 2 * _SLACK)]
 
 
-def _runners_up(map: Map, query: Query, hypotheses: list[Hypothesis], T_winner: np.ndarray) -> list[Sighting]:
+def _runners_up(map: Map, query: Query, hypotheses: list[Hypothesis], known: list[np.ndarray]) -> list[Sighting]:
     """The best other poses. Among many searches one may win by chance, so they get their turn on the next scans."""
-    known, sightings = [T_winner], list[Sighting]()
+    sightings: list[Sighting] = []
     for each in hypotheses:
+        if each.guess.correlation < map.settings.min_correlation:
+            break
         if all((separation(T, each.pose(map.places)) > 2 * _SLACK).any() for T in known):
             place = map.places.scan(each.row)
             found = refine(place, query.scan(place.scene.voxel), each.guess, map.settings)

@@ -25,7 +25,7 @@ _REVIEW_DROP = 0.15  # If the usual share falls this far below its best, other p
 _MEMORY = 0.3  # the weight of each new scan in the usual share
 # A narrow sensor often faces what the map has never seen. Odometry may carry it on for so many metres and scans.
 _MAX_COASTING = 15.0, 30
-_MAX_BLIND = 3  # scans in a row that show nothing, and still get a pose
+_MAX_BLIND = 5  # scans in a row that show nothing, and still get a pose
 _MAX_TRACKS = 6
 _SAME_POSE = np.radians(3), 0.4
 # A track lags by the logarithm of how many times the best one's outliers it has, summed over the scans.
@@ -39,7 +39,8 @@ class Track:
     share: float = 0.0  # of the last scan
     usual_share: float = 0.0
     best_share: float = 0.0  # the highest usual share since it was last confirmed
-    verified: int = 0  # how many searches have accepted it since then
+    votes: float = 0.0  # of the searches that have favoured it since then
+    is_verified: bool = False  # whether the last search has accepted it outright
     is_confirmed: bool = False  # whether a search has ruled out all other places
     is_in_doubt: bool = False  # whether it has suddenly begun to fit worse
     has_jumped: bool = False  # whether the odometry rules its last step out, so that the next scan must bear it out
@@ -65,9 +66,12 @@ class Track:
         """Whether it has come to fit much worse, as a track does that began in a place which only looked alike."""
         return self.is_confirmed and self.usual_share < self.best_share - _REVIEW_DROP
 
+    def with_votes(self, votes: float, novelty: float) -> "Track":
+        return replace(self, votes=max(self.votes + novelty * votes, votes), is_verified=votes == 1)
+
     def confirmed(self) -> "Track":
         share = self.share
-        return replace(self, is_confirmed=True, is_in_doubt=False, verified=0, usual_share=share, best_share=share)
+        return replace(self, is_confirmed=True, is_in_doubt=False, votes=0.0, usual_share=share, best_share=share)
 
     def followed(self, step: Belief, motion: Motion, sample: Sample, local_map: LocalMap) -> "Track":
         """One step on, and registered to the map."""
@@ -121,7 +125,7 @@ def survivors(tracks: list[Track], weight: float) -> list[Track]:
     if len(kept) <= _MAX_TRACKS:
         return kept
     # The right one may be among those that there is no room for.
-    return [replace(track, verified=0, is_confirmed=False) for track in kept[:_MAX_TRACKS]]
+    return [replace(track, votes=0.0, is_confirmed=False) for track in kept[:_MAX_TRACKS]]
 
 
 def is_clearly_better(share: float, other: float) -> bool:
