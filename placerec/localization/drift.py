@@ -25,6 +25,7 @@ _POOR_ODOMETRY = 12  # a median chi-squared of the residuals, twice what registr
 _MIN_OVERLAP = 0.2  # the share of inliers below which two scans are not registered
 STEP_AGREEMENT = 0.5  # This share of the least trusted agreement will do, since successive scans show one place.
 _FAR_VOXELS, _FAR_TURN = 5, np.radians(10)  # a step that is so far from the scans' own is a fault, not noise
+_MIN_BIAS_STEPS, _SAME_SIGN = 5, 0.85  # An error is a bias if this share of at least so many steps has it.
 _MIN_LIFT = 1.5  # metres of height in one step
 _MUCH_WORSE = 0.4  # a step is contradicted if it has less than this share of the registration's inliers
 
@@ -79,10 +80,17 @@ class Step:
         return cls(T_given, residual, covariance, np.append(tilt, np.zeros(3)))
 
 
-def is_poor(steps: Sequence[Step]) -> bool:
-    """Whether the odometry mostly misses the registration by more than the registration's own error explains."""
-    misses = [chi_squared(step.residual, step.covariance) for step in steps if step.residual is not None]
-    return bool(misses and np.median(misses) > _POOR_ODOMETRY)
+def yaw_bias(steps: Sequence[Step]) -> np.ndarray:
+    """The rotation vector by which the odometry errs for each metre, if nearly all these steps show it, else zero."""
+    rates = [
+        (step.residual - step.tilt)[:3] / max(np.linalg.norm(step.T_earlier_later[:3, 3]), _MIN_LENGTH)
+        for step in steps
+        if step.residual is not None
+    ]
+    if len(rates) < _MIN_BIAS_STEPS:
+        return np.zeros(3)
+    usual = np.median(rates, axis=0)
+    return usual if np.mean(np.array(rates) @ usual > 0) >= _SAME_SIGN else np.zeros(3)
 
 
 def overlap(earlier: PreparedScan, later: PreparedScan, T_earlier_later: np.ndarray, strict: bool = False) -> float:
@@ -149,7 +157,8 @@ class Drift:
         ground, and is left out.
         """
         lengths = _step_lengths(self.T_world_lidar)
-        if is_poor(steps):  # Its errors may cancel over a loop, and still blur the map.
+        misses = [chi_squared(step.residual, step.covariance) for step in steps if step.residual is not None]
+        if misses and np.median(misses) > _POOR_ODOMETRY:  # Its errors may cancel over a loop, and still blur the map.
             share = 1.0
         variances = share * (self.variances + self.bias**2 * _BIAS_LENGTH * lengths[:, None])
         variances[[step.is_cut for step in steps]] = _CUT**2

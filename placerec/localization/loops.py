@@ -10,7 +10,7 @@ from placerec.errors import ConfigError
 from placerec.geometry.twists import chi_squared, from_twist, to_twist
 from placerec.localization.closure import SUPPORT_PLACES, Closure, close_loops, needs_support
 from placerec.localization.consistency import consistent
-from placerec.localization.drift import Drift, Step, is_poor
+from placerec.localization.drift import Drift, Step, yaw_bias
 from placerec.localization.map import Map, as_pose
 from placerec.localization.pose_graph import EDGE, LOOP, misfits
 from placerec.localization.query import Query
@@ -112,10 +112,9 @@ class LoopCloser:
         return query
 
     def _step_to_join(self, step: Step) -> np.ndarray | None:
-        """Poor odometry would bend a submap, so the registration then takes its place. Good odometry is more exact."""
-        if step.residual is not None and is_poor([*self.steps[-_RECENT_STEPS:], step]):
-            return step.T_earlier_later @ from_twist(step.residual[None])[0]
-        return None if step.is_cut else step.T_earlier_later
+        """A bias in yaw would bend a submap, and is taken out. One registration of narrow scans is too noisy to use."""
+        turn = yaw_bias([*self.steps[-_RECENT_STEPS:], step]) * np.linalg.norm(step.T_earlier_later[:3, 3])
+        return None if step.is_cut else step.T_earlier_later @ from_twist(np.pad(turn, (0, 3))[None])[0]
 
     def _earlier(self, row: int) -> np.ndarray:
         """A mask of the places with which one can close a loop."""

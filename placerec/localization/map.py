@@ -24,6 +24,7 @@ from placerec.localization.describers import Describer, ModelDescriber, Signatur
 from placerec.localization.query import Query
 from placerec.localization.ranking import rank
 from placerec.localization.reanchoring import within_reach
+from placerec.localization.recent_scans import is_joined
 from placerec.localization.settings import DEFAULT_SETTINGS, LocalizationSettings
 from placerec.localization.storage.map_file import MapContents, read_map, write_map
 from placerec.localization.storage.places import MAX_UNINDEXED, Places
@@ -200,6 +201,9 @@ class Map:
         names = [places.names[row] for row in verdict.candidates]
         if not (winner := verdict.accepted):
             return Match(None, None, verdict.confidence, names, verdict.reason)
+        # Submaps fill the crowns of trees from many sides, so many inliers alone do not tell one row from the next.
+        if not winner.registration.trusted and is_joined(points):
+            return Match(None, None, winner.registration.confidence, names, "no match")
         T_map_scan = winner.pose(places)
         place = places.names[places.nearest(T_map_scan[:3, 3], allowed, winner.row)]
         covariance = world_covariance(T_map_scan, winner.registration.covariance)

@@ -76,6 +76,11 @@ class RecentScans:
         return np.pad(centroids, ((0, 0), (0, 1))).repeat(DOWNSAMPLED_COUNT, axis=0)
 
 
+def is_joined(points: np.ndarray) -> bool:
+    """Whether points are a submap from `RecentScans.joined`. No sensor gives each point so often."""
+    return np.array_equal(points[::DOWNSAMPLED_COUNT], points[DOWNSAMPLED_COUNT - 1 :: DOWNSAMPLED_COUNT])
+
+
 def _is_new_view(earlier: _Kept, later: _Kept) -> bool:
     twist = to_twist(np.linalg.inv(earlier.T_odometry_lidar) @ later.T_odometry_lidar)
     return bool((lengths(twist.reshape(2, 3)) >= (_NEW_TURN, _NEW_VOXELS * later.voxel)).any())

@@ -8,10 +8,16 @@ import pytest
 
 from placerec import LoopCloser
 from placerec.geometry.twists import to_twist
-from placerec.localization.recent_scans import RecentScans
+from placerec.localization.candidates import Hypothesis
+from placerec.localization.drift import overlap
+from placerec.localization.reanchoring import within_reach
+from placerec.localization.registration import Guess
+from placerec.localization.verification import Scope
+from placerec.simulation.repetitive import SCENES
 from placerec.simulation.route import Leg
 from tests.localization.worlds import RING, TOWN, at, boxes, first_lap, map_of, poses_of
 from tests.support.drift import drifted
+from tests.support.narrow import cut, submaps
 from tests.support.sensors import Lidar, pose_error, spinning
 
 ON_ITS_SIDE = Lidar(spinning(16, -15, 15, 450), mount=(0, 90, 0))
@@ -23,13 +29,6 @@ def street(lidar, visit):
     return lidar.drive(TOWN, [Leg(RING[:2], visit)], 2, np.random.default_rng(visit))
 
 
-def submaps(scans):
-    recent = RecentScans()
-    for points, T in scans:
-        recent.add(points, T)
-        yield recent.joined(), T
-
-
 def behind(scene, metres=5):
     return np.count_nonzero(scene.points[:, 0] < -metres)
 
@@ -39,6 +38,46 @@ def test_a_sensor_on_its_side_is_found_by_its_submaps():
     matches = [(built.locate(points), T) for points, T in list(submaps(street(ON_ITS_SIDE, 1)))[12::2]]
     errors = [pose_error(T, match.pose) for match, T in matches if match.found]
     assert len(errors) > len(matches) / 2 and (np.array(errors) < (0.5, 2)).all()
+
+
+def test_a_single_narrow_scan_ranks_its_own_place_high_among_submaps():
+    built = map_of(street(NARROW, 0))
+    queries = [(next(built.queries(points)), T) for points, T in street(NARROW, 1)[4:20]]
+    best = [built.rank(query.descriptor(), np.ones(len(built), bool))[:3] for query, _ in queries]
+    apart = np.linalg.norm(built.places.positions[best] - poses_of(queries)[:, None, :3, 3], axis=2).min(axis=1)
+    assert np.mean(apart < 8) >= 0.75
+
+
+def test_a_distant_submap_hands_its_pose_to_the_nearest_place():
+    places = map_of(street(NARROW, 0)[:20]).places
+    far = Hypothesis(19, Guess(np.linalg.inv(places.pose(19)) @ places.pose(5) @ at(0.3)))
+    near = within_reach(places, far, Scope(np.ones(20, bool), 50))
+    assert near.row == 5 and near.pose(places) == pytest.approx(far.pose(places))
+
+
+@pytest.mark.slow
+def test_submaps_of_another_row_of_trees_are_not_found():
+    scans = cut(SCENES["orchard"](3, False))
+    built = map_of(scans[: len(scans) // 2])
+    matches = [(built.locate(points), T) for points, T in list(submaps(scans[len(scans) // 2 + 3 :]))[::3]]
+    assert all((pose_error(T, match.pose) < (2, 5)).all() for match, T in matches if match.found)
+
+
+@pytest.mark.slow
+def test_a_narrow_sensor_closes_no_false_loop_in_a_car_park():
+    scans, closer = cut(SCENES["car_park"](1, True)), LoopCloser()
+    at_once = [loop for points, T in scans if (loop := closer.add(points, T))]
+    truth = poses_of(scans)
+    assert np.abs(closer.scan_poses() - truth).max() < 0.2
+    for loop in at_once + closer.loops:
+        assert (pose_error(np.linalg.inv(truth[loop.match]) @ truth[loop.query], loop.T_match_query) < (2, 5)).all()
+
+
+def test_a_bias_in_yaw_does_not_bend_a_submap():
+    scans, closer = street(NARROW, 0)[:22], LoopCloser()
+    for (points, _), T in zip(scans, drifted(poses_of(scans), 0.7), strict=True):
+        closer.add(points, T)
+    assert overlap(map_of(scans).places.scan(21), closer.map.places.scan(21), np.eye(4), strict=True) > 0.8
 
 
 def test_a_full_view_keeps_single_scans():
