@@ -38,7 +38,7 @@ class RetrievalEvaluation(DescriptorGatherer):
         yaw_queries: How many queries the report's yaw sweep turns. Null: as many as add a tenth to the frames that
             `test` describes, within bounds. 0: no sweep.
         radii: Further radii in metres, at which the same search is also scored, as `recall@1_within_10m` and so on.
-        sequence: Also match the stretch of this many metres that ends at each query, as `recall@N_sequence`.
+        sequence: Also match the stretch of this many metres around each query, as `recall@N_sequence`.
     """
 
     def __init__(

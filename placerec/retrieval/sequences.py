@@ -1,4 +1,4 @@
-"""Sequence matching: the last few metres before a query are laid onto the database's route, in any direction.
+"""Sequence matching: the few metres around a query are laid onto the database's route, in any direction.
 
 Each frame of that stretch votes with its best candidates. A hypothesis puts one frame on one of its candidates, and
 turns the stretch about it. Turns of 0° and 180° are revisits forward and in reverse, and the others are junctions.
@@ -51,10 +51,14 @@ class _Route:
         at = self.travelled[frames]
         return np.searchsorted(self.travelled, at - metres), np.searchsorted(self.travelled, at + metres, "right")
 
-    def stretch_to(self, frame: int, length: float) -> np.ndarray:
-        """Frames at even steps over the last `length` metres, ending with this one."""
-        earlier = np.searchsorted(self.travelled, self.travelled[frame] - np.linspace(length, 0, _FRAMES)[:-1])
-        return np.unique(np.append(earlier.clip(max=frame), frame))
+    def stretch_of(self, frame: int, length: float) -> np.ndarray:
+        """Frames at even steps over `length` metres, with this one in their middle."""
+        at, steps = self.travelled[frame], np.linspace(0, length / 2, _FRAMES // 2 + 1)[1:]
+        earlier, later = (
+            np.searchsorted(self.travelled, at - steps),
+            np.searchsorted(self.travelled, at + steps, "right"),
+        )
+        return np.unique(np.r_[earlier, frame, later - 1])
 
 
 def match_sequences(
@@ -76,20 +80,21 @@ def match_sequences(
         return int(frames[np.abs(route.positions[frames] - position).argmin()]) if len(frames) else NOTHING
 
     def answer(query: int) -> Answer:
-        alone, stretch = candidates.indices[query], own.stretch_to(query, length)
-        if alone[0] == NOTHING or len(stretch) == 1 or not weights[stretch].any():
-            return Answer(query, alone)
+        alone, stretch, limit = candidates.indices[query], own.stretch_of(query, length), protocol.searchable[query]
         offsets, votes = own.positions[stretch] - own.positions[query], voters[stretch]
-        offsets *= np.exp(-1j * np.angle(offsets[0]))
+        says = np.where(votes < limit, weights[stretch], 0)  # A later frame may search more than the query may.
+        if alone[0] == NOTHING or len(stretch) == 1 or not says[:, :_ANCHORS].any():
+            return Answer(query, alone)
+        offsets *= np.exp(-1j * np.angle(offsets[-1] - offsets[0]))
         places = route.positions[votes], route.travelled[votes], headings[votes]
-        scores, positions = _vote(offsets, *places, weights[stretch], reach, span, turns)
+        scores, positions = _vote(offsets, *places, says, reach, span, turns)
         anchors = votes[:, :_ANCHORS].ravel()
         order = [row for row in np.argsort(-scores.max(axis=1), kind="stable") if scores[row].any()]
         estimates, best = positions[np.arange(len(scores)), scores.argmax(axis=1)], order[0]
         agree = np.abs(route.travelled[anchors] - route.travelled[anchors[best]])[:, None] <= span
         shares = (scores / scores.max()) ** _SHARPNESS * (agree & (np.abs(positions - estimates[best]) < reach))
         estimates[best] = np.average(positions, weights=shares)
-        found = [nearest(estimates[row], anchors[row], protocol.searchable[query]) for row in order]
+        found = [nearest(estimates[row], anchors[row], limit) for row in order]
         ranked = [frame for frame in dict.fromkeys([*found, *alone.tolist()]) if frame != NOTHING]
         return Answer(query, np.array([*ranked, *[NOTHING] * len(alone)][: len(alone)]))
 
@@ -97,7 +102,7 @@ def match_sequences(
 
 
 def _weights(distances: np.ndarray) -> np.ndarray:
-    """Q×k, falling: how far each candidate stands out from its frame's last one. An unsure frame has little say."""
+    """Q×k: how far each candidate stands out from its frame's last one. An unsure frame has little say."""
     found = np.isfinite(distances)
     distances = np.where(found, distances - distances[found].min(initial=0), 0).astype(float)
     last = distances.max(axis=1, keepdims=True) + 1e-30
@@ -126,9 +131,8 @@ def _vote(
             for frame in range(frames):
                 expected, strongest = positions[row, turn] + rotation * offsets[frame], 0.0
                 for rank in range(count):
-                    if weights[frame, rank] <= strongest:
-                        break
-                    if abs(travelled[frame, rank] - travelled[pivot, anchor]) <= span:
+                    on_route = abs(travelled[frame, rank] - travelled[pivot, anchor]) <= span
+                    if on_route and weights[frame, rank] > strongest:
                         miss = (places[frame, rank] - expected) / reach
                         closeness = max(0.0, 1 - miss.real**2 - miss.imag**2)
                         strongest = max(strongest, weights[frame, rank] * closeness**2)

@@ -46,14 +46,14 @@ def test_a_stretch_outvotes_a_frame_that_looks_like_another_place(route):
     assert alone.mean() < 0.85 and together.all()
 
 
-def test_neither_the_queries_world_nor_later_queries_change_an_answer():
+def test_neither_the_queries_world_nor_queries_beyond_the_stretch_change_an_answer():
     protocol, database, queries = fooled(ROAD[::-1])
     _, expected = answers(protocol, database, queries)
     T_other_world = pose(rotation_from_rpy(np.array([0, 0, 1.0])), np.array([500, -70, 3]))
     earlier = protocol.queries.select(slice(120))
     moved = replace(earlier, T_world_lidar=T_other_world @ earlier.T_world_lidar)
     _, found = answers(Protocol.database_query("set", protocol.database, moved, protocol.rule), database, queries[:120])
-    assert (np.abs(found[:, 0] - expected[:120, 0]) <= 1).all()
+    assert (np.abs(found[:114, 0] - expected[:114, 0]) <= 1).all()
 
 
 def test_only_searchable_frames_with_a_descriptor_are_answers():
