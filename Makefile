@@ -89,6 +89,8 @@ $(ROBOT)/.installed: small/pyproject.toml tests/ros/requirements.txt
 # The node, and those tests of maps that need no more than the small install.
 ROBOT_TESTS := \
 	tests/ros \
+	tests/datasets/test_recording_robots.py \
+	tests/localization/test_clouds.py \
 	tests/localization/test_locate.py \
 	tests/localization/test_merging.py
 
@@ -113,9 +115,11 @@ bench: setup
 	$(BIN)/python benchmarks/bench_reranking.py
 	$(BIN)/python benchmarks/bench_overlap_transformer.py "$(DATA)/kitti" "$(DATA)/kitti_drive"
 	$(BIN)/python benchmarks/bench_clav.py "$(DATA)/kitti"
+	$(BIN)/python benchmarks/bench_pretrained.py "$(DATA)/kitti"
 	$(BIN)/python benchmarks/bench_evaluation.py "$(DATA)/kitti"
 	$(BIN)/python benchmarks/bench_locate.py "$(DATA)"
 	$(BIN)/python benchmarks/bench_aliasing.py "$(DATA)"
+	$(BIN)/python benchmarks/bench_clouds.py "$(DATA)"
 	$(BIN)/python benchmarks/bench_weather.py "$(DATA)/kitti/sequences/00/velodyne/000000.bin"
 	$(BIN)/python benchmarks/bench_reading.py "$(DATA)/kitti/sequences/00/velodyne/000000.bin"
 
