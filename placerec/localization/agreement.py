@@ -69,6 +69,11 @@ def free_space_share(target: Scene, source: Scene, T_target_source: np.ndarray) 
     return float(np.mean(visible > 1)) if len(visible) >= _MIN_VISIBLE else math.nan
 
 
+def in_view(scene: Scene, points: np.ndarray) -> np.ndarray:
+    """Which of N×3 level points lie in a direction where the scene has a return."""
+    return ~np.isnan(_clearance(_depth_image(scene.points, scene.voxel), points, scene.voxel))
+
+
 def _evidence(target: Scene, source: Scene, T_target_source: np.ndarray) -> _Evidence:
     voxel, T = target.voxel, T_target_source.astype(np.float32)
     points = source.upright @ T[:3, :3].T + T[:3, 3]

@@ -7,20 +7,23 @@ from dataclasses import replace
 import numpy as np
 
 from placerec.geometry.scene import reach_of, voxel_for_reach
+from placerec.geometry.transforms import transform_points
 from placerec.geometry.twists import to_twist
 from placerec.geometry.voxels import lengths
-from placerec.localization.agreement import free_space_share
+from placerec.localization.agreement import free_space_share, in_view
 from placerec.localization.describers import Describer
 from placerec.localization.drift import overlap
 from placerec.localization.query import Query
 from placerec.localization.recent_scans import RecentScans
 from placerec.localization.registration import PreparedScan, between_levels
 from placerec.localization.sensor_view import SensorView
+from placerec.localization.submap import are_inliers
 
-_MAX_SWAY = np.cos(np.radians(40))  # a scan whose ground is tilted further from the usual has taken a wall for it
 _SCALE_SAMPLES = 5  # a drive's latest scans, whose reach chooses the scale of the next
 _STILL = np.radians(5), 0.2  # Within this turn and these metres of the last place, the sensor may be standing still.
-_MAX_FREE_SPACE = 0.3  # Two scans are not joined if their step puts a larger share of them in each other's free space.
+# A wrong step would put a submap's earlier scans in the wrong place, and with them every pose that is found by them.
+_MIN_INLIERS, _MIN_SHARED = 0.5, 60  # a share of the upright points in both scans' view, and how many it takes to tell
+_MAX_FREE_SPACE = 0.3  # the share of two scans that their step may put in each other's free space
 
 
 class CurrentDrive:
@@ -64,15 +67,21 @@ class CurrentDrive:
         return replace(self._levelled(self._scaled(points, reach, reach)), own=query)
 
     def _may_follow(self, scan: PreparedScan, T_last_scan: np.ndarray) -> bool:
-        """A narrow sensor that has turned shares nothing with its last scan, so only a contradiction counts."""
+        """A narrow sensor that has turned shares little with its last scan, so only what both can see is judged."""
         if (last := self.last_scan) is None:
             return False
-        return not free_space_share(last.scene, scan.scene, between_levels(last, scan, T_last_scan)) > _MAX_FREE_SPACE
+        T_level, parts = between_levels(last, scan, T_last_scan), []
+        if free_space_share(last.scene, scan.scene, T_level) > _MAX_FREE_SPACE:
+            return False
+        for seer, seen, T in (last.scene, scan.scene, T_level), (scan.scene, last.scene, np.linalg.inv(T_level)):
+            points = transform_points(T, seen.upright)
+            parts.append(are_inliers(points[in_view(seer, points)], seer.points, 2 * max(seer.voxel, seen.voxel)))
+        inliers = np.concatenate(parts)
+        return bool(len(inliers) < _MIN_SHARED or inliers.mean() >= _MIN_INLIERS)
 
     def _scaled(self, points: np.ndarray, usual_reach: float, reach: float) -> Query:
         voxels = dict.fromkeys([voxel_for_reach(usual_reach), *self._scales_for(reach)])
         return Query(points, self._describer, list(voxels))
 
     def _levelled(self, query: Query) -> Query:
-        guessed_up, mount = query.downsampled().guessed_up, self.sensor.mount
-        return query.with_up(guessed_up if guessed_up @ mount > _MAX_SWAY else mount)
+        return query.with_up(self.sensor.rough_up(query.downsampled()))

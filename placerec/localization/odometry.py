@@ -11,12 +11,13 @@ from tqdm import tqdm
 from placerec.cache import cached_array
 from placerec.datasets.drive import Drive
 from placerec.errors import DataError
-from placerec.geometry.scene import choose_voxel
+from placerec.geometry.scene import ThinnedScan, choose_voxel
 from placerec.localization.agreement import agreement
-from placerec.localization.drift import STEP_AGREEMENT, Step
+from placerec.localization.drift import STEP_AGREEMENT, Step, overlap
 from placerec.localization.drives import find_loops, poses_of_all_scans, sample_scans
 from placerec.localization.loops import LoopCloser
 from placerec.localization.registration import PreparedScan, between_levels, guesses_from_above, prepare, refine
+from placerec.localization.sensor_view import SensorView
 from placerec.localization.settings import DEFAULT_SETTINGS
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 _CLOSE_VOXELS, _CLOSE_TURN = 2.5, np.radians(3)  # the precision of a pose that is found from above
 _MIN_AGREEMENT = STEP_AGREEMENT * DEFAULT_SETTINGS.min_agreement
 _MIN_JUMP, _MAX_JUMPS = 10.0, 50  # metres, and how many such steps are checked
+_MIN_NARROW_INLIERS = 0.5  # the share of its upright points that the registration of a narrow scan must explain
 _MUCH_WORSE = 0.7  # a step is replaced if it has less than this share of the registration's agreement
 
 
@@ -80,10 +82,11 @@ def require_no_false_jump(drive: Drive) -> None:
 
 
 def _prepared_scans(drive: Drive) -> Iterator[tuple[int, PreparedScan]]:
-    voxel = choose_voxel(sample_scans(drive))
+    voxel, sensor = choose_voxel(samples := sample_scans(drive)), SensorView(samples)
     for index in tqdm(range(len(drive)), "Checking the odometry", unit="scan", leave=False, disable=None):
         if len(points := drive[index].points):
-            yield index, prepare(points, voxel)
+            thinned = ThinnedScan.of(points, voxel)
+            yield index, PreparedScan(thinned.levelled(sensor.rough_up(thinned) if sensor.is_narrow else None))
 
 
 def _checked_step(earlier: PreparedScan, later: PreparedScan, T_earlier_later: np.ndarray) -> np.ndarray | None:
@@ -96,4 +99,11 @@ def _checked_step(earlier: PreparedScan, later: PreparedScan, T_earlier_later: n
     own, other = agreement(earlier.scene, later.scene, T_level), refine(earlier, later, guess)
     if other.agreement >= _MIN_AGREEMENT and own < _MUCH_WORSE * other.agreement:
         return other.T_target_source
-    return T_earlier_later if own >= _MIN_AGREEMENT else None
+    if own >= _MIN_AGREEMENT:
+        return T_earlier_later
+    # Narrow scans hold too little to agree well, so inliers decide. They show a missed turn, but not a wrong length.
+    if later.scene.view and miss[0, 0] < np.cos(_CLOSE_TURN):
+        ours, theirs = (overlap(earlier, later, T, strict=True) for T in (T_earlier_later, other.T_target_source))
+        if theirs >= _MIN_NARROW_INLIERS and ours < _MUCH_WORSE * theirs:
+            return other.T_target_source
+    return None

@@ -10,6 +10,7 @@ from placerec.geometry.levelling import Z, level_rotation, usual_direction
 from placerec.geometry.scene import ThinnedScan, choose_voxel
 from placerec.geometry.voxels import lengths
 
+_MAX_SWAY = math.cos(math.radians(40))  # how far a scan may be tilted from the usual
 _SAMPLES = 25  # scans from which a sensor is judged
 _ENOUGH = 5  # So many scans from all over a drive settle whether its sensor is narrow.
 _DIRECTIONS = 4000  # that are kept of each scan
@@ -39,6 +40,10 @@ class SensorView:
             self.is_narrow = self._sees_little()
             # Walls can make any sensor seem narrow for a while, but nothing makes a narrow one see all around.
             self._is_settled = not self.is_narrow and len(self._views) == _SAMPLES
+
+    def rough_up(self, thinned: ThinnedScan) -> np.ndarray:
+        """The scan's own guess, unless that has taken a wall for the ground."""
+        return thinned.guessed_up if thinned.guessed_up @ self.mount > _MAX_SWAY else self.mount
 
     def _note(self, points: np.ndarray, thinned: ThinnedScan) -> None:
         if len(self._ups) < _SAMPLES:

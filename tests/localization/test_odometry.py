@@ -8,7 +8,8 @@ from placerec.datasets.recording import read_recording
 from placerec.geometry.scene import ThinnedScan
 from placerec.localization.odometry import _checked_step, repair_odometry
 from placerec.localization.registration import PreparedScan
-from tests.localization.worlds import LIDAR, at, boxes, first_lap, other_town, poses_of, write_drive
+from tests.localization.worlds import LIDAR, TOWN, at, boxes, first_lap, other_town, poses_of, write_drive
+from tests.support.narrow import cut
 from tests.support.sensors import pose_error
 
 
@@ -43,6 +44,15 @@ def test_a_tunnel_is_not_taken_for_a_standstill():
         for a, b in pairwise(PreparedScan(ThinnedScan.of(p, 0.4).levelled()) for p, _ in scans)
     ]
     assert all(step is None or (step == at(5)).all() for step in steps)
+
+
+def test_a_narrow_sensor_s_missed_turn_is_registered_anew(tmp_path):
+    rng, start = np.random.default_rng(0), first_lap()[6][1] @ at(z=-LIDAR.height)
+    scans = cut([LIDAR.scan(TOWN.solids(0), start @ at(x), rng) for x in range(12)], degrees=50)
+    truth, given = poses_of(scans), poses_of(scans)
+    for lost in 9, 6, 3:
+        given[lost:] = given[lost] @ at(yaw=20) @ np.linalg.inv(given[lost]) @ given[lost:]
+    assert pose_error(truth[-1], repaired(tmp_path, scans, given)[-1])[1] < 3
 
 
 def test_training_gets_repaired_odometry_for_a_drive_without_poses(tmp_path):
