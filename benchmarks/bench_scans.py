@@ -11,8 +11,13 @@ from sizes import COLUMNS_BY_BEAMS, sensor_with, two_laps
 from timing import compare, for_each
 
 import placerec
+from placerec.datasets.drive import Frame
 from placerec.geometry.bev import BevProjection
+from placerec.geometry.footprint import turn_invariants
+from placerec.geometry.scene import OUTDOOR_VOXEL
 from placerec.methods.overlap_transformer import ImageSettings, OverlapTransformer
+from placerec.methods.preprocessing import as_points
+from placerec.methods.training_free import footprint_of
 from placerec.simulation.weather import apply_weather
 from tests.support.plain import plain_bev, plain_describer, plain_range_image
 
@@ -32,6 +37,11 @@ def time_reading(size, scans, folder):
         on_each(f"{size}: reading a {encoding.value} PCD", ways, paths)
 
 
+def signature_invariants(points):
+    footprint, _ = footprint_of(Frame(as_points(points)), OUTDOOR_VOXEL)
+    return turn_invariants(footprint.signature[None])[0]
+
+
 def time_describing(size, scans, sensor):
     model = OverlapTransformer(ImageSettings(values="whole_metres"))
     model.build(sensor)  # random weights take as long as trained ones
@@ -40,6 +50,7 @@ def time_describing(size, scans, sensor):
     on_each(f"{size}: range image", {"plain: NumPy sort": plain, "RangeProjection": projection}, scans)
     on_each(f"{size}: BEV", {"plain: NumPy": partial(plain_bev, bev=bev), "BevProjection": bev}, scans)
     ways = {"plain OverlapTransformer": plain_describer(model), "describe": model.describe}
+    ways["the spectrum's invariants alone, as a map's index has them"] = signature_invariants
     on_each(f"{size}: descriptor", ways | {"describe, training-free": placerec.load().describe}, scans)
 
 

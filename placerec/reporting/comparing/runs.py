@@ -130,7 +130,7 @@ def _tested_in(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     if (folder / runs.METRICS_FILE).is_file():
         yield folder
     elif (folder / runs.CONFIG_FILE).is_file() and (folder / runs.CHECKPOINTS).is_dir():
-        log.warning(f"{folder}: has not been tested, and is left out.")
+        log.info(f"{folder}: has trained, but holds no test results of its own.")
     elif (here := folder.resolve()) not in above:  # Links may form a loop.
         not_tests = (runs.VALIDATION, runs.EARLIER) if (folder / runs.CONFIG_FILE).is_file() else ()
         for inner in sorted(path for path in folder.iterdir() if path.is_dir() and path.name not in not_tests):
