@@ -28,11 +28,11 @@ _SHARPNESS = 24  # Hypotheses are averaged with their scores to this power, so o
 
 def odometer(drive: Drive) -> np.ndarray:
     """(N,) metres of travel, from the lengths of the steps between successive frames alone."""
-    steps = []
+    steps: list[np.ndarray] = []
     for part in parts_of(drive):
         lengths, frames = np.diff(part.travelled), np.diff(part.numbers)
         usual = np.median(frames) if len(frames) else 1
-        steps += [[GAP], np.where(frames > _MAX_STEP * usual, GAP, lengths)]
+        steps += [np.array([GAP]), np.where(frames > _MAX_STEP * usual, GAP, lengths)]
     return np.cumsum(np.concatenate(steps)) - GAP
 
 

@@ -98,7 +98,7 @@ class ExperimentCLI(HookedCLI):
 
     def instantiate_classes(self) -> None:
         """The loggers wait until the run folder is known."""
-        self._export = take_exchange_options(self.settings, self.subcommand)
+        self._export = take_exchange_options(self.settings, self.request.command)
         self._config, self._loggers = yaml.safe_load(self.config_as_yaml()), self.settings.trainer.logger
         self.request = self.request.spelled_out(flat(self._config))
         self.settings.trainer.logger = None

@@ -21,7 +21,7 @@ _MAX_NAMED = 3  # settings in a label
 
 def model_labels(runs: Sequence[Run]) -> dict[Run, str]:
     """On one dataset, two runs get the same label only if their recipes are equal."""
-    labels = {}
+    labels: dict[Run, str] = {}
     for method, dataset in dict.fromkeys((run.method, run.dataset) for run in runs):
         alike = [run for run in runs if (run.method, run.dataset) == (method, dataset)]
         variants = [run for n, run in enumerate(alike) if all(run.recipe != other.recipe for other in alike[:n])]
