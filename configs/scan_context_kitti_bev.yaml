@@ -1,7 +1,7 @@
 model:
   class_path: placerec.methods.scan_context_module.ScanContext
   init_args:
-    grid: {max_range: 30.0}  # The images reach no farther. Their densities stand in for heights.
+    max_range: 30.0  # The images reach no farther. Their densities stand in for heights.
 data:
   class_path: datamodules.kitti_bev.KittiBevDataModule
   init_args:

@@ -18,20 +18,13 @@ class PolarGrid(Preprocessor):
     """The greatest height above the ground in each bin of a polar grid around the sensor, and 0 in an empty bin.
 
     A ready-made BEV has no heights, so its densities take their place.
-
-    Attributes:
-        rings: Bins along the range.
-        sectors: Bins around the sensor.
-        max_range: Metres to the outer edge of the last ring.
-        sensor_height: Metres that are added to each height, so that the ground lies near 0.
-        up: The vertical in the sensor's frame. Null: z, unless the drive shows that the sensor is mounted otherwise.
     """
 
     rings: int = 20
     sectors: int = 60
     max_range: float = 80.0
     sensor_height: float = 2.0
-    up: tuple[float, float, float] | None = None
+    up: tuple[float, float, float] | None = None  # in the sensor's frame; None is z
 
     accepts_bev = True
     cacheable = False  # computing it costs about as much as reading it back
@@ -39,7 +32,7 @@ class PolarGrid(Preprocessor):
     def __post_init__(self) -> None:
         require_positive(self, "rings", "sectors", "max_range")
         if self.up is not None and not 0 < np.linalg.norm(self.up) < np.inf:
-            raise ConfigError(f"`up=` must be a direction, such as [0, 0, -1], not {list(self.up)}.")
+            raise ConfigError(f"up must be a direction, such as [0, 0, -1], not {list(self.up)}.")
 
     def __call__(self, frame: Frame) -> np.ndarray:
         context = self._highest(*(self._heights(frame.points) if frame.bev is None else _densities(frame)))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ def model_labels(runs: Sequence[Run]) -> dict[Run, str]:
 def _model_label(run: Run, variants: Sequence[Run]) -> str:
     recipe, tags = run.recipe, _tags(run)
     rivals = [other.recipe for other in variants if _tags(other) == tags]
-    if any(other["version"] != recipe["version"] for other in rivals):
+    if recipe["version"] != version("placerec") and any(other["version"] != recipe["version"] for other in rivals):
         tags.append(f"version {recipe['version']}")
     rivals = [other for other in rivals if other["version"] == recipe["version"]]
     different = [key for key in recipe if any(other.get(key, recipe[key]) != recipe[key] for other in rivals)]
