@@ -159,6 +159,11 @@ def test_tiles_are_told_from_scans(tmp_path, monkeypatch):
     assert is_cloud(in_world)
     (in_world / "poses.txt").touch()
     assert not is_cloud(in_world)
+    layers = folder_of("layers", [around_origin[::2], around_origin[1::2]])
+    for number, name in enumerate(["CornerMap", "SurfMap"]):
+        (layers / f"{number}.pcd").rename(layers / f"{name}.pcd")
+    with pytest.raises(DataError, match="names have no numbers"):
+        is_cloud(layers)
     monkeypatch.setattr("placerec.io.merged_clouds.CHUNK", 100)  # Now each is too large for a scan.
     with pytest.raises(DataError, match="--cloud if they are parts"):
         is_cloud(in_sensor)

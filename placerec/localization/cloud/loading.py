@@ -103,5 +103,5 @@ def _require_precision(name: object, points: np.ndarray, scale: np.ndarray) -> N
 def _require_lengths(name: object, points: np.ndarray) -> None:
     low, high = np.percentile(points, [1, 99], axis=0)
     width, height = (high - low)[:2].max(), (high - low)[2]
-    if width < _MAX_DEGREES and height > 30 * width > 0 and np.abs(high[:2]).max() <= 360:
+    if len(points) > _SAMPLES and width < _MAX_DEGREES and height > 30 * width > 0 and np.abs(high[:2]).max() <= 360:
         raise DataError(f"{name}: its x and y are degrees of longitude and latitude. Project it, to UTM for example.")

@@ -93,7 +93,9 @@ def _views(blocks: Blocks, R_level_map: np.ndarray, spacing: float) -> Iterator[
         stands = _stands_around(blocks, key, R_level_map, spacing)
         if not len(stands):
             continue
-        is_own = (np.rint(stands / SIDE) == key).all(axis=1)
+        # A position belongs to the block of its floor, since the block above that may be empty.
+        owners = np.rint((stands - SENSOR_HEIGHT * R_level_map[2]) / SIDE).astype(int)
+        is_own = (owners == key).all(axis=1)
         is_open, tree = is_own.copy(), KDTree(stands)
         if earlier := covered.pop(key, None):
             is_open &= KDTree(np.concatenate(earlier)).query(stands)[0] > max(0.5, spacing)
@@ -106,9 +108,9 @@ def _views(blocks: Blocks, R_level_map: np.ndarray, spacing: float) -> Iterator[
             # A room behind a wall, or a storey above, needs a view of its own.
             near = near[view.sees(offsets) | (lengths(offsets) < 1)]
             is_open[near], is_open[row] = False, False
-            beyond = stands[near[~is_own[near]]]
-            for other in set(map(tuple, np.rint(beyond / SIDE).astype(int).tolist())):
-                covered[other].append(beyond.astype(np.float64))
+            beyond = near[~is_own[near]]
+            for other in set(map(tuple, owners[beyond].tolist())):
+                covered[other].append(stands[beyond])
             if len(scene.upright) >= _MIN_UPRIGHT and not _is_on_ledge(scene):
                 yield position, scene
 

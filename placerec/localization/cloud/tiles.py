@@ -51,7 +51,10 @@ def is_cloud(path: Path) -> bool:
     files = find_files(path, CLOUD_SUFFIXES)
     if not files or find_files(path, (*STORAGES, ".bin", ".npy")):
         return False
-    if len(files) == 1 and not re.search(r"\d", files[0].stem):
+    is_numbered = any(
+        re.search(r"\d", each.stem if each.parent == path else each.parent.name + each.stem) for each in files
+    )
+    if len(files) == 1 and not is_numbered:
         return True
     if any(_POSES.search(each.name) for folder in {path, files[0].parent} for each in folder.iterdir()):
         return False
@@ -62,10 +65,12 @@ def is_cloud(path: Path) -> bool:
         return True
     if 3 * sum(each.is_far_from_origin for each in samples.values()) > len(samples):
         return True
-    if 2 * sum(each.is_large for each in samples.values()) > len(samples):
+    are_large = 2 * sum(each.is_large for each in samples.values()) > len(samples)
+    if are_large or not is_numbered:
+        doubt = "each has over a million points" if are_large else "their names have no numbers"
         raise DataError(
-            f"{path}: its files all lie around one origin, as scans do, but each has over a million points. Pass "
-            "--cloud if they are parts of one cloud in one frame, --no-cloud if they are scans, or just one of them."
+            f"{path}: its files all lie around one origin, as scans do, but {doubt}. Pass --cloud if they are parts "
+            "of one cloud in one frame, --no-cloud if they are scans, or just one of them."
         )
     return False
 
