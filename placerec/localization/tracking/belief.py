@@ -1,12 +1,12 @@
 """A pose with its uncertainty, as a Kalman filter carries it. Errors are twists in the LiDAR's frame."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from placerec.geometry.twists import adjoint, to_twist
-from placerec.geometry.voxels import lengths
+from placerec.geometry.twists import adjoint
 
 BIASES = 2  # the odometry's scale, and its disagreement with the scans
 
@@ -49,4 +49,5 @@ class Belief:
 
 def separation(T_a: np.ndarray, T_b: np.ndarray) -> np.ndarray:
     """The radians and the metres between two poses."""
-    return lengths(to_twist(np.linalg.inv(T_a) @ T_b).reshape(2, 3))
+    chord = np.linalg.norm(T_a[:3, :3] - T_b[:3, :3]) / math.sqrt(8)  # the sine of half the angle
+    return np.array([2 * math.asin(min(chord, 1)), math.dist(T_a[:3, 3], T_b[:3, 3])])

@@ -77,6 +77,7 @@ class Alignment:
     share: float  # of the points, the upright ones above all, that lie on a mapped surface
     fixed: int  # how many of the six degrees of freedom the scene fixes
     least_fixed: np.ndarray  # the direction of translation that it fixes least, as a unit vector
+    firmness: float  # the mean squared cosine between that direction and the normals
 
 
 def align(target: VoxelMap, sample: Sample, T_prior: np.ndarray, prior_covariance: np.ndarray) -> Alignment:
@@ -105,8 +106,9 @@ def align(target: VoxelMap, sample: Sample, T_prior: np.ndarray, prior_covarianc
     inliers = (surfaces.distances < _INLIER_VOXELS * voxel) & (np.abs(residuals) < _ON_PLANE_VOXELS * voxel)
     inliers &= surfaces.normals.any(axis=1) | (surfaces.distances < voxel)
     share = np.average(inliers, weights=np.where(np.arange(len(points)) < sample.upright, 1, _FLAT_WEIGHT))
-    least_fixed = np.linalg.eigh(hessian[3:, 3:])[1][:, 0]
-    return Alignment(T_map_scan, posterior @ prior, _INFLATION * pulls @ pulls.T, float(share), fixed, least_fixed)
+    firmnesses, directions = np.linalg.eigh(hessian[3:, 3:])
+    noise = _INFLATION * pulls @ pulls.T
+    return Alignment(T_map_scan, posterior @ prior, noise, float(share), fixed, directions[:, 0], firmnesses[0])
 
 
 def _fixed_directions(

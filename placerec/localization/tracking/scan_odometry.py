@@ -1,6 +1,7 @@
 """The step from one scan to the next: by the scans where they fix it, and by the robot's odometry elsewhere."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ from placerec.localization.tracking.voxel_map import VoxelMap
 _PRIOR = isotropic(np.radians(5), 0.5)  # It is wide, so that the scans overrule a wheel that slips.
 _BASIN = np.array([np.radians(5), 0.5])  # From farther away, `align` may end in a wrong minimum.
 _SHIFTS = -2.0, -1.0, 1.0, 2.0  # metres along the least fixed direction, from which it then starts too
+_FIRM = 0.04  # In a scene that is less firm, as in a corridor, a wrong minimum fits the map too.
 _KEPT_SCANS = 20  # The map of the latest scans forgets what so many of them have not seen.
 _NEW_VIEW = np.radians(3), 0.2  # After this turn or these metres, a scan is added to that map.
 _USUAL_OVERLAP, _MEMORY = 0.85, 0.2  # the share of inliers to expect at first, and the weight of each new scan in it
@@ -55,8 +57,13 @@ class ScanOdometry:
         self._key: tuple[PreparedScan, np.ndarray] | None = None  # the scan that was last added to it, and its pose
         self._overlap = _USUAL_OVERLAP
 
-    def measure(self, sample: Sample, T_given: np.ndarray | None, T_usual: np.ndarray) -> Motion:
-        """`T_given` is the step by the robot's odometry, if it has any, and `T_usual` that at the last velocity."""
+    def measure(
+        self, sample: Sample, T_given: np.ndarray | None, T_usual: np.ndarray, fits_map: Callable[[Belief], bool]
+    ) -> Motion:
+        """`T_given` is the step by the robot's odometry, if it has any, and `T_usual` that at the last velocity.
+
+        `fits_map` says whether the map bears a step out, which spares the search for others.
+        """
         guess = self._usual.predict(T_usual) if T_given is None else self._given.predict(T_given)
         if sample.is_blind or self._key is None:
             return Motion([guess], is_continuous=sample.is_blind)
@@ -65,7 +72,10 @@ class ScanOdometry:
             self._key = None  # The scans of two like storeys would claim that nothing has happened.
             return Motion([guess])
 
-        found = self._register(sample, guess, T_key_scan, is_given=T_given is not None)
+        found = [first := align(self._map, sample, self.T_odometry_lidar @ guess.T, _PRIOR)]
+        is_suspect = self._is_suspect(first, guess, is_given=T_given is not None)
+        if is_suspect and not (first.firmness > _FIRM and fits_map(self._step(guess, first))):
+            found = self._with_alternatives(first, sample, T_key_scan)
         has_lost_structure = sample.is_open_ground and 10 * sample.upright < len(key.scene.upright)
         if found[0].share < _MIN_OVERLAP or has_lost_structure:
             return Motion([guess], is_continuous=False, is_sudden=True)
@@ -98,16 +108,20 @@ class ScanOdometry:
         self._map.forget(keep=_KEPT_SCANS)
         self._key = sample.scan, self.T_odometry_lidar
 
-    def _register(self, sample: Sample, guess: Belief, T_key_scan: np.ndarray, is_given: bool) -> list[Alignment]:
-        """The distinct poses that fit about equally well, best first. Mostly the one nearest to the guess will do."""
-        T_guess = self.T_odometry_lidar @ guess.T
-        first, starts = align(self._map, sample, T_guess, _PRIOR), []
-        surprise = separation(T_guess, first.T_map_scan) / _BASIN
+    def _is_suspect(self, found: Alignment, guess: Belief, is_given: bool) -> bool:
+        """Whether the registration may have ended in a wrong minimum."""
+        surprise = (separation(self.T_odometry_lidar @ guess.T, found.T_map_scan) / _BASIN).max()
         # The beams' own pattern fits best if the sensor has not moved. So a step that the odometry confirms stands.
-        if is_given and surprise.max() < 2 and first.share > _CONFIRMING_OVERLAP:
-            return [first]
-        if first.fixed == 6 and (surprise.max() > 1 or math.sqrt(guess.noise[3, 3]) > _BASIN[1] / 2):
-            starts += [first.T_map_scan @ pose(np.eye(3), shift * first.least_fixed) for shift in _SHIFTS]
+        if is_given and surprise < 2 and found.share > _CONFIRMING_OVERLAP:
+            return False
+        is_vague = math.sqrt(guess.noise[3, 3]) > _BASIN[1] / 2
+        return found.share < self._overlap - _SUDDEN_DROP or (found.fixed == 6 and (surprise > 1 or is_vague))
+
+    def _with_alternatives(self, first: Alignment, sample: Sample, T_key_scan: np.ndarray) -> list[Alignment]:
+        """The distinct poses that fit about equally well, best first."""
+        starts = [
+            first.T_map_scan @ pose(np.eye(3), shift * first.least_fixed) for shift in _SHIFTS if first.fixed == 6
+        ]
         if first.share < self._overlap - _SUDDEN_DROP:
             starts += self._far_starts(sample.scan, T_key_scan)
         ranked = sorted([first, *(align(self._map, sample, T, _PRIOR) for T in starts)], key=lambda each: -each.share)

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -78,7 +79,7 @@ class Tracker:
         with self.map.in_use():
             points, T_given_step, T_usual_step = self._sweeps.add(points, offsets, time, T_given)
             sample = self._prepare(points, T_usual_step if T_given_step is None else T_given_step)
-            motion = self._odometry.measure(sample, T_given_step, T_usual_step)
+            motion = self._odometry.measure(sample, T_given_step, T_usual_step, partial(self._fits_as_usual, sample))
             step = self._follow(motion, sample)
             self._odometry.advance(sample, motion, step.T, T_given_step, T_usual_step)
             self._sweeps.moved(step.T if motion.is_continuous else np.eye(4))
@@ -115,6 +116,9 @@ class Tracker:
         voxel = max(voxel_for_reach(max(self._reaches, default=math.inf)), _MIN_VOXEL)
         up = self._up @ track.belief.T[:3, :3] @ T_step[:3, :3] if (track := self._sure_track()) else None
         return Sample.of(ThinnedScan.of(points, voxel).levelled(up))
+
+    def _fits_as_usual(self, sample: Sample, step: Belief) -> bool:
+        return (track := self._sure_track()) is not None and track.fits_as_usual(step, sample, self._local_map)
 
     def _follow(self, motion: Motion, sample: Sample) -> Belief:
         """Move each track on by each step, and keep those that the map does not rule out. Returns the best step."""

@@ -92,6 +92,10 @@ class Track:
         best_share = max(self.best_share, usual_share)
         return replace(found, is_in_doubt=False, coasted=coasted, usual_share=usual_share, best_share=best_share)
 
+    def fits_as_usual(self, step: Belief, sample: Sample, local_map: LocalMap) -> bool:
+        found = replace(self, belief=self.belief.after(step)).registered(sample, local_map)
+        return found.share >= _MIN_SHARE and not is_clearly_better(self.usual_share, found.share)
+
     def registered(self, sample: Sample, local_map: LocalMap) -> "Track":
         """If the scan does not fit the map here, the pose stays as predicted."""
         T_prior, prior = self.belief.T, self.belief.covariance + _MAP_ERROR
