@@ -20,7 +20,7 @@ from tests.support.drift import drifted
 from tests.support.sensors import pose_error
 
 CHECKOUT = Path(__file__).parents[1]
-COMMANDS = "map", "locate", "loops", "ros", "export", "info", "simulate"
+COMMANDS = "map", "locate", "track", "loops", "ros", "export", "info", "simulate"
 PACKAGES = "cache", "datasets", "diagnosis", "geometry", "io", "localization", "ros", "simulation"
 INSTALL = "pip install --no-compile ./small"
 
@@ -119,12 +119,10 @@ def test_the_small_install_maps_closes_loops_locates_and_tracks_under_numpy_1_26
     found = json.loads(call("placerec", "locate", "town.map", "route/10.bin", "--json"))
     assert (pose_error(route[10][1], np.array(found["pose"])) < (0.3, 1)).all()
     call("placerec", "map", "route", "--out", "by_odometry.map")
-    script = """
-import placerec
-tracker = placerec.Tracker(placerec.Map.open("town.map"))
-print([tracker.update(placerec.read_scan(f"route/{frame}.bin")) for frame in range(40)][-1].pose.tolist())
-"""
-    assert (pose_error(route[39][1], np.array(json.loads(call("python", "-c", script)))) < (0.3, 1)).all()
+    call("placerec", "track", "town.map", "route", "--out", "track.txt")
+    tracked = np.loadtxt(tmp_path / "track.txt")
+    assert len(tracked) >= 35
+    assert all(np.linalg.norm(row[1:4] - route[int(row[0])][1][:3, 3]) < 0.3 for row in tracked)
 
     (tmp_path / "model.ckpt").write_bytes(b"PK")
     for command in "fit --config clav_demo", "test", "reproduce .", "info model.ckpt", "export model.ckpt --out a.onnx":

@@ -10,8 +10,8 @@ from placerec.commands.drive_options import add_drive_options, log, read_chosen_
 from placerec.errors import ConfigError, DataError
 from placerec.exporting.poses import write_poses
 from placerec.files import writing
+from placerec.installation import picture_if_possible
 from placerec.localization.map import Map
-from placerec.localization.pictures import draw_track
 from placerec.localization.tracking.route import track_drive
 from placerec.localization.tracking.tracker import Tracker
 
@@ -32,8 +32,8 @@ def main(arguments: list[str]) -> None:
     out = options.out
     if not out.name:
         raise ConfigError(f"{out}: is a folder. Give --out a name like track.txt.")
-    picture = out.with_suffix(".png")
-    require_writable([out, picture], options.overwrite)
+    pictures = picture_if_possible(out.with_suffix(".png"))
+    require_writable([out, *pictures], options.overwrite)
     if out.exists() and out.samefile(options.map):
         raise ConfigError(f"{out}: is the map. Choose another name for the poses.")
 
@@ -48,9 +48,13 @@ def main(arguments: list[str]) -> None:
         )
     with writing(out) as scratch:
         write_poses(scratch, route.T_map_lidar[route.is_tracked], route.times[route.is_tracked])
-    with writing(picture) as scratch:
-        draw_track(tracker.map.places, route.T_map_lidar[:, :3, 3], route.is_tracked, scratch)
+    for picture in pictures:
+        from placerec.localization.pictures import draw_track
+
+        with writing(picture) as scratch:
+            draw_track(tracker.map.places, route.T_map_lidar[:, :3, 3], route.is_tracked, scratch)
     for first, last in route.gaps():
         names = route.names[first] if first == last else f"{route.names[first]} to {route.names[last]}"
         log.info(f"{'Lost' if first else 'Searching'}, and so no pose: {names}.")
-    print(f"{np.count_nonzero(route.is_tracked)} of {len(route.names)} scans tracked: {out}, {picture}")
+    written = ", ".join(map(str, [out, *pictures]))
+    print(f"{np.count_nonzero(route.is_tracked)} of {len(route.names)} scans tracked: {written}")
