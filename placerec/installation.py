@@ -10,7 +10,7 @@ from placerec.errors import PlacerecError
 
 log = logging.getLogger(__name__)
 
-# The import names of the dependencies that pyproject.toml has and small/pyproject.toml lacks, except matplotlib.
+# The import names of the dependencies that pyproject.toml has and small/pyproject.toml lacks, but for pictures.
 FULL_INSTALL_ONLY = (
     *("huggingface_hub", "jinja2", "jsonargparse", "kornia", "lightning", "onnx", "onnxruntime", "onnxscript"),
     *("openvino", "safetensors", "tensorboard", "timm", "torch", "torchdiffeq", "torchmetrics"),
@@ -29,6 +29,7 @@ _REMEDIES = {
         _ROS, "It comes with ROS 2. Run `source /opt/ros/jazzy/setup.bash`, and use the Python that ROS was built for."
     ),
     "matplotlib": "It draws the pictures, and the small install leaves it out. Run `pip install matplotlib`.",
+    "PIL": "It reads and writes images, and the small install leaves it out. Run `pip install pillow`.",
 }
 
 

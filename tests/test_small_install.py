@@ -58,7 +58,7 @@ print(json.dumps({{name: vars(module).get("__file__") for name, module in list(s
 
 
 def test_the_small_commands_import_nothing_that_the_small_install_lacks(loaded):
-    assert "placerec.localization.map" in loaded and not loaded.keys() & {*FULL_INSTALL_ONLY, "matplotlib"}
+    assert "placerec.localization.map" in loaded and not loaded.keys() & {*FULL_INSTALL_ONLY, "matplotlib", "PIL"}
 
 
 def test_the_small_installs_code_uses_nothing_that_numpy_1_26_lacks(loaded):
@@ -78,7 +78,7 @@ def test_the_two_installs_agree():
     assert all(full[key] == small[key] for key in ("name", "license", "requires-python", "scripts"))
     assert set(small["dependencies"]) - set(full["dependencies"]) == {"numpy>=1.26"}
     left_out = {Requirement(each).name for each in set(full["dependencies"]) - set(small["dependencies"])}
-    assert {name.replace("-", "_") for name in left_out} == {*FULL_INSTALL_ONLY, "matplotlib", "numpy"}
+    assert {name.replace("-", "_") for name in left_out} == {*FULL_INSTALL_ONLY, "matplotlib", "numpy", "pillow"}
     assert f"`{INSTALL}`" in (CHECKOUT / "docs/installing.md").read_text(encoding="utf-8")
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numba import njit
-from PIL import Image
 
 from placerec.errors import ConfigError, require_positive
 
@@ -80,6 +79,8 @@ def density_bev(xy: np.ndarray, weights: np.ndarray, size: int, cell: float) -> 
 
 def transform_bev(image: np.ndarray, T_view_lidar: np.ndarray, reach: float) -> np.ndarray:
     """A square H×W×3 view that reaches `reach` metres, as seen from another pose. Height and tilt are ignored."""
+    from PIL import Image  # The small install lacks it.
+
     size = len(image)
     per_metre = size / (2 * reach)
     to_pixel = np.array([[0, -per_metre, size / 2], [-per_metre, 0, size / 2], [0, 0, 1]])  # (x, y) to (column, row)

@@ -3,13 +3,14 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from placerec.io.broken import BrokenFile
 
 
 def read_image(path: Path) -> np.ndarray:
     """H×W×3 uint8 RGB."""
+    from PIL import Image  # The small install lacks it.
+
     try:
         with Image.open(path) as image:
             return np.array(image.convert("RGB"))

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 from numba import njit
-from PIL import Image
 
 from placerec.geometry.transforms import pose, rotation_from_rpy
 from placerec.simulation.raycast import GROUND, SKY, cast_rays
@@ -75,6 +74,8 @@ class View:
 
     def save(self, path: Path) -> None:
         """Write the image in the format that the suffix names, making its folder if need be."""
+        from PIL import Image  # The small install lacks it.
+
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(self.image).save(path, quality=92, compress_level=1)
 
