@@ -17,7 +17,7 @@ from placerec.localization.tracking.voxel_map import VoxelMap
 _PRIOR = isotropic(np.radians(5), 0.5)  # It is wide, so that the scans overrule a wheel that slips.
 _BASIN = np.array([np.radians(5), 0.5])  # From farther away, `align` may end in a wrong minimum.
 _SHIFTS = -2.0, -1.0, 1.0, 2.0  # metres along the least fixed direction, from which it then starts too
-_FIRM = 0.04  # In a scene that is less firm, as in a corridor, a wrong minimum fits the map too.
+_FIRM = 0.06  # In a scene that is less firm, as in a corridor, a wrong minimum fits the map too.
 _KEPT_SCANS = 20  # The map of the latest scans forgets what so many of them have not seen.
 _NEW_VIEW = np.radians(3), 0.2  # After this turn or these metres, a scan is added to that map.
 _USUAL_OVERLAP, _MEMORY = 0.85, 0.2  # the share of inliers to expect at first, and the weight of each new scan in it
@@ -119,18 +119,19 @@ class ScanOdometry:
 
     def _with_alternatives(self, first: Alignment, sample: Sample, T_key_scan: np.ndarray) -> list[Alignment]:
         """The distinct poses that fit about equally well, best first."""
-        starts = [
-            first.T_map_scan @ pose(np.eye(3), shift * first.least_fixed) for shift in _SHIFTS if first.fixed == 6
-        ]
-        if first.share < self._overlap - _SUDDEN_DROP:
-            starts += self._far_starts(sample.scan, T_key_scan)
-        ranked = sorted([first, *(align(self._map, sample, T, _PRIOR) for T in starts)], key=lambda each: -each.share)
-        if first.share > ranked[0].share - _CLEARLY_BETTER / 3:
-            ranked.insert(0, first)
+        starts = self._far_starts(sample.scan, T_key_scan) if first.share < self._overlap - _SUDDEN_DROP else []
+        found = [first, *(align(self._map, sample, T, _PRIOR) for T in starts)]
+        best = max(found, key=lambda each: each.share)
+        if best.fixed == 6:
+            starts = [best.T_map_scan @ pose(np.eye(3), shift * best.least_fixed) for shift in _SHIFTS]
+            found += [align(self._map, sample, T, _PRIOR) for T in starts]
+        found.sort(key=lambda each: -each.share - (each is first) * _CLEARLY_BETTER / 3)
+        # Along a corridor, the beams' pattern favours a step that is too short, so the overlap says less.
+        least = found[0].share - _CLEARLY_BETTER * (1 if best.firmness > _FIRM else 3)
         distinct: list[Alignment] = []
-        for each in ranked:
+        for each in found:
             is_new = all((separation(each.T_map_scan, other.T_map_scan) > _BASIN).any() for other in distinct)
-            if is_new and (each is first or each.share > ranked[0].share - _CLEARLY_BETTER):
+            if is_new and (each.share > least or (each is first and first.share > _MIN_OVERLAP)):
                 distinct.append(each)
         return distinct
 

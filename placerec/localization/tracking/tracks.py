@@ -14,7 +14,8 @@ from placerec.localization.tracking.local_map import LocalMap
 from placerec.localization.tracking.scan_odometry import Motion
 from placerec.localization.tracking.step_models import length_of
 
-_MAX_SIGMAS = np.radians(1.5), 0.5  # A pose that is less certain is not reported, and might snap to the wrong tree.
+_MAX_SIGMAS = np.radians(1.5), 0.5  # A pose that is less certain is not reported.
+_MAX_PREDICTION_SIGMA = 0.8  # metres. From a vaguer prediction, a scan may be registered to the wrong door.
 _MAP_ERROR = isotropic(np.radians(2), 0.2)  # A map is not quite rigid, so its pose may differ from the prediction.
 _MIN_SHARE = 0.5  # for a scan to fit
 _GOOD_SHARE = 0.85  # With less on the nearest pass, the other passes are asked too.
@@ -78,6 +79,8 @@ class Track:
         blind, is_surprising = self.blind + 1 if sample.is_blind else 0, motion.is_surprising(step)
         lag = self.lag + _SURPRISE_LAG * is_surprising
         moved = replace(self, belief=self.belief.after(step), blind=blind, has_jumped=is_surprising, lag=lag)
+        if moved.belief.sigmas[1] > _MAX_PREDICTION_SIGMA:
+            moved = replace(moved, is_confirmed=False, votes=0.0, is_verified=False)
         if sample.is_blind:
             return moved
         found, coasted = moved.registered(sample, local_map), (0.0, 0)
