@@ -31,7 +31,8 @@ def mine_negatives(batches: TrainingBatches, trainer: Trainer, batch_size: int, 
 
 def _describe(trainer: Trainer, batches: Iterable[Batch]) -> dict[int, np.ndarray]:
     """The descriptors of the usable frames in all ranks' batches, by number. Training goes on undisturbed."""
-    method, own = trainer.lightning_module, []
+    method = trainer.lightning_module
+    own: list[tuple[int, np.ndarray]] = []
     modes = {module: module.training for module in method.modules()}
     method.eval()
     with torch.no_grad():

@@ -28,8 +28,8 @@ _CLUSTERED_FEATURES = 10_000
 
 
 @dataclass(frozen=True)
-class DensityBev(Preprocessor):
-    """A frame to an S×S uint8 image, with x up and y left, of how many voxels each column holds. 10 or more are 255.
+class BevSettings:
+    """The bird's-eye view.
 
     Attributes:
         size: Pixels along each side: one more than a multiple of 8, so that the features are centred on the sensor.
@@ -41,12 +41,17 @@ class DensityBev(Preprocessor):
     voxel: float = 0.4
     upright: bool = False
 
-    accepts_bev = True
-
     def __post_init__(self) -> None:
         require_positive(self, "voxel")
         if self.size <= STRIDE or self.size % STRIDE != 1:
             raise ConfigError(f"The BEV's size must be one more than a multiple of 8, such as 201, not {self.size}.")
+
+
+@dataclass(frozen=True)
+class DensityBev(BevSettings, Preprocessor):
+    """A frame to an S×S uint8 image, with x up and y left, of how many voxels each column holds. 10 or more are 255."""
+
+    accepts_bev = True
 
     def __call__(self, frame: Frame) -> np.ndarray:
         if frame.bev is not None:
@@ -103,7 +108,7 @@ class BevPlace(Method):
 
     def __init__(
         self,
-        bev: DensityBev = DensityBev(),
+        bev: BevSettings = BevSettings(),
         network: NetworkSettings = NetworkSettings(),
         optimization: Optimization = Optimization(),
         margin: float = 0.3,
@@ -123,7 +128,7 @@ class BevPlace(Method):
         return {"bev": asdict(self.bev), "network": asdict(self.network_settings)}
 
     def rebuild(self, settings: dict[str, dict[str, Any]]) -> None:
-        self.preprocess = self.bev = DensityBev(**settings["bev"])
+        self.bev, self.preprocess = BevSettings(**settings["bev"]), DensityBev(**settings["bev"])
         self.network_settings = shape = NetworkSettings(**settings["network"])
         self.network = BevPlaceNetwork(shape.rotations, shape.clusters)
 

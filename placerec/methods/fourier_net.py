@@ -21,11 +21,8 @@ from placerec.nn.shares import in_shares
 
 
 @dataclass(frozen=True)
-class UprightBev(Preprocessor):
-    """A frame to a 128×128 uint8 image of its upright voxels, with x up, y left and the sensor on pixel [64, 64].
-
-    The scan is downsampled and levelled, and its ground is removed. Each remaining voxel is shared bilinearly among
-    four pixels, which are two voxels wide. A pixel holds 48 times the square root of its sum, up to 255.
+class BevSettings:
+    """The bird's-eye view.
 
     Attributes:
         voxel: Metres. The image reaches 126 voxels from the sensor.
@@ -33,10 +30,19 @@ class UprightBev(Preprocessor):
 
     voxel: float = OUTDOOR_VOXEL
 
-    accepts_bev = True
-
     def __post_init__(self) -> None:
         require_positive(self, "voxel")
+
+
+@dataclass(frozen=True)
+class UprightBev(BevSettings, Preprocessor):
+    """A frame to a 128×128 uint8 image of its upright voxels, with x up, y left and the sensor on pixel [64, 64].
+
+    The scan is downsampled and levelled, and its ground is removed. Each remaining voxel is shared bilinearly among
+    four pixels, which are two voxels wide. A pixel holds 48 times the square root of its sum, up to 255.
+    """
+
+    accepts_bev = True
 
     def __call__(self, frame: Frame) -> np.ndarray:
         if frame.bev is None:
@@ -104,7 +110,7 @@ class FourierNet(Method):
 
     def __init__(
         self,
-        bev: UprightBev = UprightBev(),
+        bev: BevSettings = BevSettings(),
         network: NetworkSettings = NetworkSettings(),
         objective: Objective = Objective(),
         optimization: Optimization = Optimization(learning_rate=0.0003),
@@ -116,7 +122,7 @@ class FourierNet(Method):
         return {"bev": asdict(self.bev), "network": asdict(self.network_settings)}
 
     def rebuild(self, settings: dict[str, dict[str, Any]]) -> None:
-        self.preprocess = self.bev = UprightBev(**settings["bev"])
+        self.bev, self.preprocess = BevSettings(**settings["bev"]), UprightBev(**settings["bev"])
         self.network_settings = NetworkSettings(**settings["network"])
         self.network = FourierNetwork(**asdict(self.network_settings))
 

@@ -1,6 +1,7 @@
 """BEVPlace++'s network (Luo et al., 2025): a ResNet made equivariant by running it at several yaws, and NetVLAD."""
 
 import math
+from functools import reduce
 
 import torch
 from torch import Tensor, nn
@@ -60,12 +61,13 @@ class BevPlaceNetwork(nn.Module):
     def local_features(self, bevs: Tensor) -> Tensor:
         """B×(S/4)²×128 unit features, each the maximum over the rotations."""
         images = bevs[:, None].to(self.pool.centres.dtype) / 256
-        turns = [step / self.rotations for step in range(self.rotations)]
-        strongest = None
-        for turn in turns:  # One at a time, a CPU keeps the feature maps in its cache.
+
+        def features_at(turn: float) -> Tensor:
             turned = _turned(images, turn).contiguous(memory_format=torch.channels_last)
-            features = _turned(self.encoder(turned)[0], -turn)
-            strongest = features if strongest is None else torch.maximum(strongest, features)
+            return _turned(self.encoder(turned)[0], -turn)
+
+        # With one rotation at a time, a CPU keeps the feature maps in its cache.
+        strongest = reduce(torch.maximum, (features_at(step / self.rotations) for step in range(self.rotations)))
         resampled = interpolate(strongest, bevs.shape[-1] // 4, mode="bicubic", align_corners=True)
         return normalize(resampled.flatten(2).transpose(1, 2), dim=2)
 

@@ -110,9 +110,8 @@ def _buildings(site: Site, rng: np.random.Generator) -> np.ndarray:
             along = site.stations(gap, variety := rng.uniform(0.1, 1), rng)
             along = along[rng.random(len(along)) < rng.uniform(0.1, 1.3)]
             for scale in (0.75, 0.3):  # a house, then its annex
-                size = [gap * scale, 8 + 0.2 * gap, 10 * scale + 1] * np.exp(
-                    rng.normal(0, variety / 3, (len(along), 3))
-                )
+                usual = np.array([gap * scale, 8 + 0.2 * gap, 10 * scale + 1])
+                size = usual * np.exp(rng.normal(0, variety / 3, (len(along), 3)))
                 yaw = rng.normal(0, disorder, len(along))
                 depth = (np.abs(np.sin(yaw)) * size[:, 0] + np.abs(np.cos(yaw)) * size[:, 1]) / 2
                 aside = side * (setback + depth + rng.uniform(0, 8 * variety, len(along)))
@@ -145,7 +144,7 @@ def _hedges(site: Site, rng: np.random.Generator) -> np.ndarray:
         along = site.stations(gap := rng.uniform(5, 20), 0.5, rng)
         along = along[rng.random(len(along)) < rng.uniform(-0.5, 1.2)]
         shape, thickness = (FOLIAGE, 2.5) if rng.random() < 0.5 else (BOX, 0.3)
-        size = [gap, thickness, 1.5 + thickness / 2] * rng.uniform(0.6, 1.3, (len(along), 3))
+        size = np.array([gap, thickness, 1.5 + thickness / 2]) * rng.uniform(0.6, 1.3, (len(along), 3))
         aside = side * (site.half_width + rng.uniform(1.5, 5) + rng.normal(0, 0.3, len(along)))
         parts.append(_solids(shape, along, aside, size, base=-0.3))
     return np.concatenate(parts)

@@ -13,7 +13,7 @@ from placerec.errors import ConfigError
 from placerec.exporting.check import compare, two_places
 from placerec.exporting.graph import to_onnx
 from placerec.geometry.range_image import RangeProjection
-from placerec.methods.bevplace import BevPlace, DensityBev, NetworkSettings
+from placerec.methods.bevplace import BevPlace, BevSettings, DensityBev, NetworkSettings
 from placerec.nn.bevplace import BevPlaceNetwork, NetVLAD, _turned
 from placerec.nn.losses import triplet_loss
 from tests.methods.test_own_methods import RULES
@@ -88,7 +88,7 @@ def test_it_trains_tests_and_opens_without_a_download(small_towns, run):
 
 @pytest.mark.slow
 def test_the_fast_route_and_the_exported_file_give_the_exact_descriptors(tmp_path):
-    model = BevPlace(DensityBev(size=33, voxel=1.5), NetworkSettings(rotations=3, clusters=4))
+    model = BevPlace(BevSettings(size=33, voxel=1.5), NetworkSettings(rotations=3, clusters=4))
     model.rebuild(model.stored_settings())
     for module in model.modules():  # timm starts each block's last batch norm at 0, which would hide its convolutions
         if isinstance(module, torch.nn.BatchNorm2d):
