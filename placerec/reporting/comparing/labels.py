@@ -65,6 +65,7 @@ def task_labels(tasks: Sequence[Task]) -> list[str]:
         different = list(dict.fromkeys(key for other in rivals for key in task.differences(other)))
         # A setting says more than what follows from it.
         different = [key for key in different if "." in key] or [key for key in different if key != "synthetic"]
+        different = ["data.protocol"] if "data.protocol" in different and len(rivals) == 2 else different
         tags = ["synthetic"] * bool(task.facts.get("synthetic"))
         tags += ["estimated truth"] * bool(task.facts.get("truth_estimated"))
         labels.append(_label(title, [*tags, *_in_words(task.facts, different)]))
