@@ -21,11 +21,10 @@ from placerec import Map
 from placerec.datasets.recording import read_recording
 from placerec.io.scans import read_cloud
 from placerec.localization.cloud.mapping import map_cloud
-from tests.localization.clouds import UTM
+from tests.localization.clouds import UTM, share_on
 from tests.support.sensors import pose_error
 
 WRONG = 2, 5  # metres and degrees
-ON_CLOUD = 0.25  # metres
 LOTS, LOT_SIDE, LOT_POINTS = 10, 40.0, 1_000_000  # The synthetic town has 10 × 10 lots.
 
 
@@ -35,10 +34,6 @@ def mapped(cloud):
     built = map_cloud(cloud)
     print(f"  {len(built)} places in {time.process_time() - start:.1f} s of CPU time")
     return built, KDTree(cloud, balanced_tree=False)
-
-
-def share_on(tree, points, T):
-    return np.mean(tree.query(points[:, :3] @ T[:3, :3].T + T[:3, 3])[0] < ON_CLOUD)
 
 
 def report(title, mapping, drive, rows, is_in_map_frame=True):

@@ -40,7 +40,7 @@ def _decode(packed: np.ndarray, unpacked: np.ndarray, filled: int, wanted: int) 
     """Decode whole tokens until `wanted` bytes are filled. Returns the bytes that were used, and those filled."""
     used = 0
     while filled < wanted and used < len(packed):
-        control = np.int64(packed[used])
+        control = int(packed[used])
         kind, low = control >> 5, control & 31
         size = low + 2 if kind == 0 else 3 if kind == 7 else 2
         if used + size > len(packed):
@@ -50,8 +50,8 @@ def _decode(packed: np.ndarray, unpacked: np.ndarray, filled: int, wanted: int) 
             for index in range(length):
                 unpacked[filled + index] = packed[used + 1 + index]
         else:  # These repeat earlier ones.
-            length = kind + 2 + (np.int64(packed[used + 1]) if kind == 7 else 0)
-            source = filled - (low << 8) - np.int64(packed[used + size - 1]) - 1
+            length = kind + 2 + (int(packed[used + 1]) if kind == 7 else 0)
+            source = filled - (low << 8) - int(packed[used + size - 1]) - 1
             if source < 0:
                 raise ValueError("its compressed data refer to bytes before their start")
             for index in range(length):

@@ -34,6 +34,11 @@ def house(seeds=(1, 2)):
     return np.concatenate([points + np.array([0, 0, STOREY * number]) for number, points in enumerate(storeys)])
 
 
+def share_on(tree, points, T):
+    """Of a scan's points at a pose, those within 0.25 m of the cloud in a KDTree."""
+    return np.mean(tree.query(points[:, :3] @ T[:3, :3].T + T[:3, 3])[0] < 0.25)
+
+
 def write_pcd(path, points, dtype="<f8"):
     size = np.dtype(dtype).itemsize
     header = f"FIELDS x y z\nSIZE {size} {size} {size}\nTYPE F F F\nPOINTS {len(points)}\nDATA binary\n"

@@ -20,7 +20,7 @@ _PROBES, _TOUCH = (1.2, 5.0, 12.0), 0.75
 
 
 def find_up(blocks: Blocks) -> np.ndarray:
-    """The unit normal that much of the surface has and along which the cloud is thin, on the side where things stand."""
+    """A unit normal that much of the surface has, along which the cloud is thin. It points to where things stand."""
     keys = typical_blocks(blocks)
     clouds = [blocks.points(key, _VOXEL) for key in keys]
     surfels = [Surfels.sampled(points, _SAMPLES) for points in clouds]
