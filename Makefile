@@ -10,7 +10,7 @@ ROBOT_PYTHON ?= python3.12
 # For `reproduce`, the folder of the datasets. For `bench`, that of the real samples which docs/performance.md lists.
 DATA ?= data
 
-.PHONY: setup demo lint test test-full test-lowest test-robot test-gpu reproduce bench bench-ros bench-gpu
+.PHONY: setup demo lint test test-full test-lowest test-robot test-gpu pretrained reproduce bench bench-ros bench-gpu
 
 # faiss-cpu and faiss-gpu own the same folder, so one must go before the other comes.
 setup: $(INSTALLED)
@@ -92,13 +92,19 @@ ROBOT_TESTS := \
 	tests/datasets/test_recording_robots.py \
 	tests/localization/test_clouds.py \
 	tests/localization/test_locate.py \
-	tests/localization/test_merging.py
+	tests/localization/test_merging.py \
+	tests/commands/test_track.py
 
 test-robot: $(ROBOT)/.installed
 	OMP_NUM_THREADS=1 tests/ros/on_loopback.sh $(ROBOT)/bin/python -m pytest -m "not slow" $(ROBOT_TESTS)
 
 test-gpu: setup
 	$(BIN)/pytest -m gpu
+
+# Trains the shipped weights again, into runs/pretrained.ckpt.
+pretrained: setup
+	run=$$($(BIN)/python main.py fit --config fourier_net_sites) && \
+		$(BIN)/python -m placerec.methods.shipping "$$run/checkpoints/best.ckpt" runs/pretrained.ckpt
 
 reproduce: setup
 	$(BIN)/python main.py reproduce "$(DATA)" $(OPTIONS)
@@ -118,6 +124,7 @@ bench: setup
 	$(BIN)/python benchmarks/bench_pretrained.py "$(DATA)/kitti"
 	$(BIN)/python benchmarks/bench_evaluation.py "$(DATA)/kitti"
 	$(BIN)/python benchmarks/bench_locate.py "$(DATA)"
+	$(BIN)/python benchmarks/bench_tracking.py "$(DATA)"
 	$(BIN)/python benchmarks/bench_aliasing.py "$(DATA)"
 	$(BIN)/python benchmarks/bench_clouds.py "$(DATA)"
 	$(BIN)/python benchmarks/bench_weather.py "$(DATA)/kitti/sequences/00/velodyne/000000.bin"

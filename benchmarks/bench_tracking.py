@@ -2,8 +2,8 @@
 
     python benchmarks/bench_tracking.py DATA [real] [covariance] [speed] [memory]
 
-DATA holds `avia`, `site`, `orchard`, `nclt_drive` and `kitti_drive`. For the speed, `kitti_keyframes` takes the place of
-`kitti_drive` if it has its scans. `memory` takes a quarter of an hour, and runs only if it is named.
+DATA holds `avia`, `site`, `orchard`, `nclt_drive` and `kitti_drive`. For the speed, `kitti_keyframes` takes the place
+of `kitti_drive` if it has its scans. `memory` takes a quarter of an hour, and runs only if it is named.
 """
 
 import sys
@@ -87,7 +87,8 @@ def real(data):
     even, odd = mapped(orchard.select(slice(0, None, 2))), scans_of(orchard.select(slice(1, None, 2)))
     result = report("odd orchard scans in the even ones", even, odd)
     print(f"  in the second half, which no setting was chosen on: {result.within(0.5)[312:].sum()} of {len(odd[312:])}")
-    report("  other rows in a map of 0-549", mapped(orchard.select(slice(550))), odd[400:480])
+    result = follow(mapped(orchard.select(slice(550))), odd[400:480], poor_odometry(poses_of(odd[400:480])))
+    print(f"  80 scans of other rows in a map of 0-549: {result.is_tracked.sum()} poses, {len(result.wrong)} wrong")
 
     nclt = read_recording(data / "nclt_drive")
     full, revisits = mapped(nclt.select(slice(440))), scans_of(nclt.select(slice(480, None)))
@@ -104,9 +105,7 @@ def real(data):
         odometry += list(odometry[-1] @ poor_odometry(poses_of(part)))
     result = follow(full, [scan for part in parts for scan in part], odometry[1:])
     back = path_lengths(poses_of(parts[2])[:, :3, 3])[result.is_tracked[70:]][0]
-    print(
-        f"Carried from NCLT to the site and back: {result.is_tracked[40:70].sum()} poses there, one {back:.1f} m after"
-    )
+    print(f"Carried to the site and back: {result.is_tracked[40:70].sum()} poses there, a fix in {back:.1f} m")
 
 
 def covariance(data):

@@ -33,6 +33,8 @@ def to_onnx(method: Method) -> onnx.ModelProto:
             f"{method.title or method.name} cannot be exported: its steps on camera images run outside torch. "
             "Run it in Python, with placerec.load."
         )
+    if method.preprocess.padding is not None:
+        raise ConfigError(f"{method.name} cannot be exported: its inputs vary in size. Run it in Python.")
     metadata, network = metadata_of(method), _whole_network(method)
     size = sum(tensor.nbytes for tensor in network.state_dict().values())
     if size > _MAX_WEIGHT_BYTES:

@@ -33,7 +33,7 @@ class LocalMap:
         self._calls = 0
 
     def around(self, position: np.ndarray, voxel: float, all_passes: bool = False) -> VoxelMap | None:
-        """The nearest pass, at a scan's scale or a coarser one. None if there is none, or with `all_passes` no other."""
+        """The nearest pass, at a scan's scale or a coarser one. None without one, or with `all_passes` no other."""
         places = self.places
         if not len(rows := places.within(position, _RADIUS_VOXELS * places.voxel, [0, 1, 2])):
             return None

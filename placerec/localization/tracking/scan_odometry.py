@@ -23,7 +23,7 @@ _NEW_VIEW = np.radians(3), 0.2  # After this turn or these metres, a scan is add
 _USUAL_OVERLAP, _MEMORY = 0.85, 0.2  # the share of inliers to expect at first, and the weight of each new scan in it
 _SUDDEN_DROP = 0.12  # in the overlap
 _CLEARLY_BETTER = 0.1  # A step whose overlap is within this of the best one's is a hypothesis too.
-_CONFIRMING_OVERLAP = 0.45
+_CONFIRMING_OVERLAP = 0.45  # This will do if the odometry agrees.
 _MIN_OVERLAP = 0.35  # Below this, the scans do not show that they follow each other.
 _SLACK = np.array([np.radians(3), 0.5])  # by which a step may lie outside the uncertainty of the odometry
 _DRIFT = np.array([np.radians(0.2), 0.015])  # of the scans' own odometry, over 1 m
@@ -40,11 +40,11 @@ class Motion:
     @property
     def is_corroborated(self) -> bool:
         """Whether the scans and the robot's odometry agree on the step."""
-        return self.given is not None and len(self.steps) == 1 and not self.is_surprising(self.steps[0])
+        return self.given is not None and len(self.steps) == 1 and not self.is_surprising(self.steps[0].T)
 
-    def is_surprising(self, step: Belief) -> bool:
+    def is_surprising(self, T_step: np.ndarray) -> bool:
         """Whether the robot's odometry rules the step out, so that one of the two is at fault."""
-        return self.given is not None and not self.given.allows(step.T, _SLACK)
+        return self.given is not None and not self.given.allows(T_step, _SLACK)
 
 
 class ScanOdometry:

@@ -15,7 +15,8 @@ from placerec.localization.tracking.tracks import Track, is_clearly_better, surv
 
 _MAX_VIEWS, _MAX_SCANS = 3, 10  # Searches that fail are repeated less and less often, down to one in so many.
 _MAX_SIGMA = 10.0  # metres, beyond which dead reckoning is given up
-_SURE_SHARE = 0.75  # A pose that explains less of the scan must be verified twice.
+_SURE_SHARE = 0.75  # One search confirms a pose that explains this much of the scan.
+_MIN_VOTES = 1.9  # Any other needs the votes of about two.
 
 
 class Search:
@@ -46,25 +47,26 @@ class Search:
         self._failures = 0
 
     def run(self, tracks: list[Track], points: np.ndarray, sample: Sample, T_odometry_lidar: np.ndarray) -> list[Track]:
-        """The tracks, with one more for each new pose of the scan or the submap. One that is left alone is confirmed."""
+        """The tracks, with one more for each new pose of the scan or the submap. A last one left is confirmed."""
         self._recent.add(points, T_odometry_lidar)
         is_promising = any(track.votes and not track.is_confirmed for track in tracks)
         if self._views >= min(self._failures / 4, 1 if is_promising else _MAX_VIEWS) or self._scans >= _MAX_SCANS:
             # The same view would give the same answer, and is no more evidence.
             tracks = survivors(self._with_sightings(tracks, points, sample, min(self._views, 1)), 1.0)
             self._failures, self._views, self._scans = self._failures + 1, 0.0, 0
-        if len(tracks) == 1 and tracks[0].votes >= (
-            1 if tracks[0].is_verified and tracks[0].share >= _SURE_SHARE else 1.9
-        ):
-            return [tracks[0].confirmed()]
-        return tracks
+        if len(tracks) != 1:
+            return tracks
+        is_clear = tracks[0].is_verified and tracks[0].share >= _SURE_SHARE
+        return [tracks[0].confirmed()] if is_clear or tracks[0].votes >= _MIN_VOTES else tracks
 
     def _with_sightings(self, tracks: list[Track], points: np.ndarray, sample: Sample, novelty: float) -> list[Track]:
         """Near the expected pose first, and the single scan before the submap, until one gives a verified pose."""
         queries = [points, self._recent.joined()] if len(self._recent) > 1 else [points]
-        votes: dict[int, float] = {}
-        tracks = list(tracks)
-        for expected, query in product([None] if self._expected is None else [self._expected, None], queries):
+        scopes = [None] if self._expected is None else [self._expected, None]
+        if len(tracks) == 1 and tracks[0].is_sure:  # A review must not hold up the poses for long.
+            scopes, queries = [None], [queries[-1] if sample.is_narrow else points]
+        tracks, votes = list(tracks), dict[int, float]()
+        for expected, query in product(scopes, queries):
             is_lenient = sample.is_narrow and query is queries[-1]
             for sighting in find_sightings(self._map, query, expected, is_lenient):
                 if not (new := Track(sighting.pose).registered(sample, self._local_map)).fits:
@@ -77,7 +79,7 @@ class Search:
                 elif not tracks[index].fits:
                     tracks[index] = new
                 votes[index] = max(votes.get(index, 0.0), sighting.votes)
-            if 1 in votes.values() and not any(track.needs_review for track in tracks):
+            if 1 in votes.values():
                 break
         tracks = [track.with_votes(votes.get(index, 0.0), novelty) for index, track in enumerate(tracks)]
         return [track for track in tracks if track.fits] or tracks

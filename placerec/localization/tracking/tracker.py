@@ -83,7 +83,7 @@ class Tracker:
             step = self._follow(motion, sample)
             self._odometry.advance(sample, motion, step.T, T_given_step, T_usual_step)
             self._sweeps.moved(step.T if motion.is_continuous else np.eye(4))
-            if (track := self._sure_track()) and not track.needs_review:
+            if len(self._tracks) == 1 and not self._tracks[0].needs_search:
                 self._search.reset()
             elif not sample.is_blind:
                 self._tracks = self._search.run(self._tracks, points, sample, self._odometry.T_odometry_lidar)

@@ -63,37 +63,39 @@ class Track:
         return self.is_confirmed and self.fits and not (self.is_in_doubt or self.has_jumped)
 
     @property
-    def needs_review(self) -> bool:
-        """Whether it has come to fit much worse, as a track does that began in a place which only looked alike."""
-        return self.is_confirmed and self.usual_share < self.best_share - _REVIEW_DROP
+    def needs_search(self) -> bool:
+        """Also if it has come to fit much worse, as a track does that began in a place which only looked alike."""
+        is_decaying = self.usual_share < self.best_share - _REVIEW_DROP
+        return is_decaying or self.is_in_doubt or not (self.is_confirmed and self.fits)
 
     def with_votes(self, votes: float, novelty: float) -> "Track":
         return replace(self, votes=max(self.votes + novelty * votes, votes), is_verified=votes == 1)
 
+    def with_no_votes(self) -> "Track":
+        return replace(self, votes=0.0, is_verified=False)
+
     def confirmed(self) -> "Track":
-        share = self.share
-        return replace(self, is_confirmed=True, is_in_doubt=False, votes=0.0, usual_share=share, best_share=share)
+        track = replace(self, is_confirmed=True, is_in_doubt=False, usual_share=self.share, best_share=self.share)
+        return track.with_no_votes()
 
     def followed(self, step: Belief, motion: Motion, sample: Sample, local_map: LocalMap) -> "Track":
         """One step on, and registered to the map."""
-        blind, is_surprising = self.blind + 1 if sample.is_blind else 0, motion.is_surprising(step)
-        lag = self.lag + _SURPRISE_LAG * is_surprising
-        moved = replace(self, belief=self.belief.after(step), blind=blind, has_jumped=is_surprising, lag=lag)
+        blind, lag = self.blind + 1 if sample.is_blind else 0, self.lag + _SURPRISE_LAG * motion.is_surprising(step.T)
+        moved = replace(self, belief=self.belief.after(step), blind=blind, lag=lag)
         if moved.belief.sigmas[1] > _MAX_PREDICTION_SIGMA:
-            moved = replace(moved, is_confirmed=False, votes=0.0, is_verified=False)
+            moved = replace(moved, is_confirmed=False).with_no_votes()
         if sample.is_blind:
             return moved
-        found, coasted = moved.registered(sample, local_map), (0.0, 0)
-        drop = self.usual_share - found.share
-        is_excused = sample.is_narrow and motion.is_corroborated and not self.is_in_doubt
-        if is_excused and found.share < _MIN_SHARE and local_map.covers(found.belief.T[:3, 3]):
-            coasted = self.coasted[0] + length_of(step.T), self.coasted[1] + 1
+        found = moved.registered(sample, local_map)
+        has_jumped = motion.is_surprising(np.linalg.inv(self.belief.T) @ found.belief.T)
+        found, drop = replace(found, has_jumped=has_jumped, coasted=(0.0, 0)), self.usual_share - found.share
+        if sample.is_narrow and motion.is_corroborated and not self.is_in_doubt:
+            if found.share < _MIN_SHARE and local_map.covers(found.belief.T[:3, 3]):
+                found = replace(found, coasted=(self.coasted[0] + length_of(step.T), self.coasted[1] + 1))
         elif drop > (_RECOVERED if self.is_in_doubt else _MAX_SUDDEN_DROP if motion.is_sudden else _MAX_DROP):
-            if not is_excused:
-                return replace(found, is_in_doubt=True, coasted=coasted)
+            return replace(found, is_in_doubt=True)
         usual_share = self.usual_share - _MEMORY * drop
-        best_share = max(self.best_share, usual_share)
-        return replace(found, is_in_doubt=False, coasted=coasted, usual_share=usual_share, best_share=best_share)
+        return replace(found, is_in_doubt=False, usual_share=usual_share, best_share=max(self.best_share, usual_share))
 
     def fits_as_usual(self, step: Belief, sample: Sample, local_map: LocalMap) -> bool:
         found = replace(self, belief=self.belief.after(step)).registered(sample, local_map)
@@ -132,7 +134,7 @@ def survivors(tracks: list[Track], weight: float) -> list[Track]:
     if len(kept) <= _MAX_TRACKS:
         return kept
     # The right one may be among those that there is no room for.
-    return [replace(track, votes=0.0, is_confirmed=False) for track in kept[:_MAX_TRACKS]]
+    return [replace(track, is_confirmed=False).with_no_votes() for track in kept[:_MAX_TRACKS]]
 
 
 def is_clearly_better(share: float, other: float) -> bool:

@@ -46,7 +46,7 @@ class VoxelMap:
     def insert(self, points: np.ndarray, T_map_points: np.ndarray) -> None:
         """Add N×3 float32 points."""
         self._clock += 1
-        _insert(*self._state(), np.ascontiguousarray(points), self._in_cells(T_map_points))
+        _insert(self._state(), np.ascontiguousarray(points), self._in_cells(T_map_points))
 
     def forget(self, keep: int = 0) -> None:
         """Drop the cells that have not been used since the last `keep` insertions began."""
@@ -54,7 +54,7 @@ class VoxelMap:
 
     def surfaces(self, points: np.ndarray, T_map_points: np.ndarray) -> Surfaces:
         """For N×3 float32 points."""
-        found, cell = _surfaces(*self._state(), points, self._in_cells(T_map_points)), 2 * self.voxel
+        found, cell = _surfaces(self._state(), points, self._in_cells(T_map_points)), 2 * self.voxel
         return Surfaces(
             cell * found[:, 0], found[:, 1:4] @ T_map_points[:3, :3], cell * found[:, 4], cell**2 * found[:, 5:]
         )
@@ -86,16 +86,8 @@ def _find(keys: np.ndarray, x: int, y: int, z: int) -> tuple[int, int, int]:
 
 
 @njit(cache=True, nogil=True)
-def _insert(
-    keys: np.ndarray,
-    used: np.ndarray,
-    filled: np.ndarray,
-    means: np.ndarray,
-    clock: int,
-    oldest: int,
-    points: np.ndarray,
-    T: np.ndarray,
-) -> None:
+def _insert(state: tuple, points: np.ndarray, T: np.ndarray) -> None:
+    keys, used, filled, means, clock, oldest = state
     for index in range(len(points)):
         (x, u), (y, v), (z, w) = _moved(T, points, index, 0), _moved(T, points, index, 1), _moved(T, points, index, 2)
         key, group, slot = _find(keys, x, y, z)
@@ -114,17 +106,9 @@ def _insert(
 
 
 @njit(cache=True, nogil=True)
-def _surfaces(
-    keys: np.ndarray,
-    used: np.ndarray,
-    filled: np.ndarray,
-    means: np.ndarray,
-    clock: int,
-    oldest: int,
-    points: np.ndarray,
-    T: np.ndarray,
-) -> np.ndarray:
+def _surfaces(state: tuple, points: np.ndarray, T: np.ndarray) -> np.ndarray:
     """N×7: the fields of `Surfaces` side by side, in cells and along the map's axes."""
+    keys, used, filled, means, clock, oldest = state
     found = np.zeros((len(points), 7))
     squares, offsets = np.empty(_NEIGHBOURS + 1), np.empty((_NEIGHBOURS + 1, 3))  # of the nearest points, in order
     for index in range(len(points)):
