@@ -117,9 +117,8 @@ def covariance(data):
         scans = lidar.drive(town, [Leg(streets, 1, lane)], 1, rng)
         result = follow(built, scans, poor_odometry(poses_of(scans)) if seed % 3 else None)
         holds.append(result.holds_truth[result.is_tracked])
-        print(
-            f"{name:<24}{len(holds[-1])} of {len(scans)} tracked, {len(result.wrong)} wrong; {holds[-1].mean(0).round(2)}"
-        )
+        counts = f"{len(holds[-1])} of {len(scans)} tracked, {len(result.wrong)} wrong"
+        print(f"{name:<24}{counts}; the ellipsoids hold {holds[-1].mean(axis=0).round(2)}")
     position, whole = np.concatenate(holds).mean(axis=0)
     print(f"Synthetic: the 95% ellipsoid holds the position in {position:.1%}, and the whole pose in {whole:.1%}.")
 

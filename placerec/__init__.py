@@ -9,6 +9,7 @@ from placerec.read_only import make_room_for_numba
 if TYPE_CHECKING:
     from placerec.errors import CheckpointError, ConfigError, DataError, PlacerecError
     from placerec.io.scans import read_scan
+    from placerec.localization.cloud.mapping import map_cloud
     from placerec.localization.loops import Loop, LoopCloser
     from placerec.localization.map import Map, Match
     from placerec.localization.registration import register
@@ -27,6 +28,7 @@ __all__ = [
     "PlacerecError",
     "Tracker",
     "load",
+    "map_cloud",
     "read_scan",
     "register",
 ]
@@ -42,6 +44,7 @@ _HOMES = {
     "Map": "placerec.localization.map",
     "Match": "placerec.localization.map",
     "Tracker": "placerec.localization.tracking.tracker",
+    "map_cloud": "placerec.localization.cloud.mapping",
     "register": "placerec.localization.registration",
     "load": "placerec.methods.loading",
     "read_scan": "placerec.io.scans",

@@ -51,8 +51,7 @@ class Step:
         settings: LocalizationSettings = DEFAULT_SETTINGS,
     ) -> Self:
         """`was_reset` says that the odometry has jumped back to its origin."""
-        *aside, up = between_levels(earlier, later, T_given)[:3, 3]
-        if abs(up) > max(_MIN_LIFT, np.hypot(*aside)) and not was_reset:
+        if is_lift_ride(earlier, later, T_given) and not was_reset:
             return cls(T_given)  # After a ride in a lift, the scans of two like storeys claim that nothing happened.
         least = STEP_AGREEMENT * settings.min_agreement
         near = refine(earlier, later, Guess(T_given), settings)
@@ -91,6 +90,11 @@ def yaw_bias(steps: Sequence[Step]) -> np.ndarray:
         return np.zeros(3)
     usual = np.median(rates, axis=0)
     return usual if np.mean(np.array(rates) @ usual > 0) >= _SAME_SIGN else np.zeros(3)
+
+
+def is_lift_ride(earlier: PreparedScan, later: PreparedScan, T_earlier_later: np.ndarray) -> bool:
+    *aside, up = between_levels(earlier, later, T_earlier_later)[:3, 3]
+    return bool(abs(up) > max(_MIN_LIFT, np.hypot(*aside)))
 
 
 def overlap(earlier: PreparedScan, later: PreparedScan, T_earlier_later: np.ndarray, strict: bool = False) -> float:

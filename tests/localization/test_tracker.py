@@ -232,3 +232,12 @@ def test_bad_input_gives_one_message_and_leaves_the_track():
     with pytest.raises(ConfigError, match="x, y and yaw"):
         tracker.restart((1, 2))
     assert follow(tracker, revisit()[6:7]).within(0.1).all()
+
+
+def test_a_start_in_a_similar_room_gives_way_to_the_right_one():
+    right, similar = room(3), np.concatenate([room(3)[:-3], room(4)[-3:]])
+    xs = np.arange(-3, 3.1, 0.75)
+    built = map_of([*along(similar, xs), *((points, at(100) @ T) for points, T in along(right, xs))])
+    scans = along(right, np.arange(-1, 3, 0.5), seed=1)
+    result = follow(Tracker(built, scans[0][1]), [(points, at(100) @ T) for points, T in scans])
+    assert result.within(0.1)[-1] and not result.wrong

@@ -18,6 +18,7 @@ _UPRIGHT, _FLAT = 800, 300  # points of a scan that are registered
 _MIN_POINTS = 20  # Fewer upright ones say nothing.
 _FLAT_WEIGHT = 0.1  # of a flat point in the share of inliers, since the ground fits almost anywhere
 _NARROW = 0.75  # the length of the mean direction of points that fill about 150°
+_MIN_OUTLIERS = 0.04  # the share that a scan is taken to have in any case
 _MAX_ROUNDS = 10  # of finding correspondences
 _KERNEL_VOXELS = 1.5, 0.8, 0.4, 0.4  # the widths of the robust kernel in the iterations of one round
 _CONVERGED_VOXELS = 0.15  # A round that moves the points by less is the last.
@@ -109,6 +110,11 @@ def align(target: VoxelMap, sample: Sample, T_prior: np.ndarray, prior_covarianc
     firmnesses, directions = np.linalg.eigh(hessian[3:, 3:])
     noise = _INFLATION * pulls @ pulls.T
     return Alignment(T_map_scan, posterior @ prior, noise, float(share), fixed, directions[:, 0], firmnesses[0])
+
+
+def lag_behind(better: float, share: float) -> float:
+    """The logarithm of how many times as many outliers `share` leaves. So 0.95 is further from 1 than 0.7 from 0.8."""
+    return math.log((1 - share + _MIN_OUTLIERS) / (1 - better + _MIN_OUTLIERS))
 
 
 def _fixed_directions(

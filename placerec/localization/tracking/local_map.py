@@ -14,7 +14,7 @@ _AT_ONCE, _AT_FIRST = 2, 12  # places that one scan loads, and those nearest to 
 _MAX_UNUSED = 20  # calls after which a place that was not asked for may have lost its cells
 _LOYALTY = 1.0  # metres by which another pass must be nearer before the vehicle changes to it
 _HEIGHT_WEIGHT = 3  # Height counts more in the distance to a place, since another storey shows nothing of this one.
-_COVERED = 3.5  # metres by that measure
+_COVERED = 4.0  # metres by that measure
 
 
 @dataclass(eq=False)
@@ -27,7 +27,7 @@ class LocalMap:
     """Two passes of a map seldom agree exactly, and their walls would be doubled. So one pass is used if it can be."""
 
     def __init__(self, places: Places, up: np.ndarray) -> None:
-        self.places, self._up = places, up
+        self.places, self.up = places, up
         self._levels: dict[tuple[float, bool], _Level] = {}
         self._pass = np.empty(0, np.intp)  # the rows of the pass that was used last
         self._calls = 0
@@ -68,7 +68,7 @@ class LocalMap:
 
     def _distances(self, positions: np.ndarray, position: np.ndarray) -> np.ndarray:
         offsets = positions - position
-        return lengths(offsets + np.outer((_HEIGHT_WEIGHT - 1) * offsets @ self._up, self._up))
+        return lengths(offsets + np.outer((_HEIGHT_WEIGHT - 1) * offsets @ self.up, self.up))
 
     def _load(self, level: _Level, nearest_first: list[int]) -> None:
         self._calls, budget = self._calls + 1, _AT_ONCE

@@ -8,9 +8,10 @@ import numpy as np
 
 from placerec.geometry.transforms import pose
 from placerec.geometry.twists import to_twist
-from placerec.localization.registration import Guess, PreparedScan, between_levels, guesses_from_above, refine
+from placerec.localization.drift import is_lift_ride
+from placerec.localization.registration import Guess, PreparedScan, guesses_from_above, refine
 from placerec.localization.tracking.belief import Belief, isotropic, separation
-from placerec.localization.tracking.icp import Alignment, Sample, align
+from placerec.localization.tracking.icp import Alignment, Sample, align, lag_behind
 from placerec.localization.tracking.step_models import ConstantVelocity, GivenOdometry, length_of
 from placerec.localization.tracking.voxel_map import VoxelMap
 
@@ -21,7 +22,8 @@ _FIRM = 0.06  # In a scene that is less firm, as in a corridor, a wrong minimum 
 _KEPT_SCANS = 20  # The map of the latest scans forgets what so many of them have not seen.
 _NEW_VIEW = np.radians(3), 0.2  # After this turn or these metres, a scan is added to that map.
 _USUAL_OVERLAP, _MEMORY = 0.85, 0.2  # the share of inliers to expect at first, and the weight of each new scan in it
-_SUDDEN_DROP = 0.12  # in the overlap
+_SUDDEN_LAG = 0.25  # behind that usual overlap, as after a jump to a similar place
+_SUDDEN_DROP = 0.12  # in the overlap, as after a failed registration
 _CLEARLY_BETTER = 0.1  # A step whose overlap is within this of the best one's is a hypothesis too.
 _CONFIRMING_OVERLAP = 0.45  # This will do if the odometry agrees.
 _MIN_OVERLAP = 0.35  # Below this, the scans do not show that they follow each other.
@@ -79,7 +81,7 @@ class ScanOdometry:
         has_lost_structure = sample.is_open_ground and 10 * sample.upright < len(key.scene.upright)
         if found[0].share < _MIN_OVERLAP or has_lost_structure:
             return Motion([guess], is_continuous=False, is_sudden=True)
-        is_sudden = found[0].share < self._overlap - _SUDDEN_DROP
+        is_sudden = lag_behind(self._overlap, found[0].share) > _SUDDEN_LAG
         self._overlap += _MEMORY * (found[0].share - self._overlap)
         steps = [self._step(guess, each) for each in found]
         if all((separation(guess.T, step.T) > 2 * _BASIN).any() for step in steps):
@@ -146,8 +148,3 @@ class ScanOdometry:
     def _step(self, guess: Belief, found: Alignment) -> Belief:
         T_step = np.linalg.inv(self.T_odometry_lidar) @ found.T_map_scan
         return guess.corrected(T_step, found.kept, found.noise + isotropic(*_DRIFT * math.sqrt(length_of(T_step))))
-
-
-def is_lift_ride(earlier: PreparedScan, later: PreparedScan, T_given: np.ndarray) -> bool:
-    *aside, up = between_levels(earlier, later, T_given)[:3, 3]
-    return bool(abs(up) > max(1.5, np.hypot(*aside)))

@@ -7,14 +7,15 @@ import numpy as np
 from placerec.localization.candidates import Hypothesis, find_hypotheses
 from placerec.localization.map import Map
 from placerec.localization.query import Query
+from placerec.localization.recent_scans import is_joined
 from placerec.localization.registration import Guess, refine
 from placerec.localization.tracking.belief import Belief, separation
 from placerec.localization.verification import Scope, Verdict, verify
 
-_SLACK = np.array([np.radians(10), 1.0])  # by which a pose may lie outside the uncertainty of the expected one
+SLACK = np.array([np.radians(10), 1.0])  # by which a pose may lie outside the uncertainty of the expected one
 _NEARBY = 10.0  # metres beyond that uncertainty, within which places are searched
-_RUNNERS_UP = 4
-_UNVERIFIED_VOTES = 0.5
+_RUNNERS_UP = 4  # poses that are followed beside the winner
+_UNVERIFIED_VOTES = 0.5  # for a pose that is only the likeliest
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,27 +26,25 @@ class Sighting:
 
 def find_sightings(map: Map, points: np.ndarray, expected: Belief | None, is_narrow: bool) -> list[Sighting]:
     """For N×4 valid points. With an `expected` pose, only those that it allows are considered."""
-    places, sightings = map.places, []
+    places, sightings = map.places, list[Sighting]()
     scope = Scope(np.full(len(places), expected is None), map.settings.reach_voxels)
     if expected is not None:
         scope.allowed[places.within(expected.T[:3, 3], 4 * expected.sigmas[1] + _NEARBY, [0, 1, 2])] = True
     for query in map.queries(points) if scope.allowed.any() else ():
         verdict = map.search(query, scope) if expected is None else _search_near(map, query, scope, expected)
-        for each in verdict.contenders:
-            pose = Belief(each.pose(places), each.registration.covariance)
-            sightings.append(Sighting(pose, float(each is verdict.accepted)))
-        if verdict.accepted:
-            sightings += _runners_up(map, query, _hypotheses(map, query, scope, expected), [sightings[-1].pose.T])
+        found = [Sighting(Belief(each.pose(places), each.registration.covariance)) for each in verdict.contenders]
+        if winner := verdict.accepted:
+            # A submap of trees can beat its rivals in the wrong row, so it must also agree well.
+            votes = 1.0 if winner.registration.trusted or not is_joined(points) else _UNVERIFIED_VOTES
+            rivals = _distinct(map, query, _hypotheses(map, query, scope, expected), [found[0].pose.T])
+            sightings += [Sighting(found[0].pose, votes), *rivals]
             break
-        if (
-            is_narrow
-            and len(query.points)
-            and (best := _runners_up(map, query, _hypotheses(map, query, scope, expected), []))
-        ):
-            # Seen from the other direction, a place shows its back, and verification seldom agrees.
+        sightings += found
+        # What a narrow sensor has mapped shows its back to one that comes the other way, so the two seldom agree.
+        if is_narrow and (best := _distinct(map, query, _hypotheses(map, query, scope, expected), [])):
             sightings += [Sighting(best[0].pose, _UNVERIFIED_VOTES), *best[1:]]
             break
-    return [each for each in sightings if expected is None or expected.allows(each.pose.T, _SLACK)]
+    return [each for each in sightings if expected is None or expected.allows(each.pose.T, SLACK)]
 
 
 def _search_near(map: Map, query: Query, scope: Scope, expected: Belief) -> Verdict:
@@ -58,16 +57,16 @@ def _search_near(map: Map, query: Query, scope: Scope, expected: Belief) -> Verd
 
 def _hypotheses(map: Map, query: Query, scope: Scope, expected: Belief | None) -> list[Hypothesis]:
     found = find_hypotheses(map.places, query, map.rank(query.descriptor(), scope.allowed), scope.allowed, map.settings)
-    return [each for each in found if expected is None or expected.allows(each.pose(map.places), 2 * _SLACK)]
+    return [each for each in found if expected is None or expected.allows(each.pose(map.places), 2 * SLACK)]
 
 
-def _runners_up(map: Map, query: Query, hypotheses: list[Hypothesis], known: list[np.ndarray]) -> list[Sighting]:
-    """The best other poses. Among many searches one may win by chance, so they get their turn on the next scans."""
+def _distinct(map: Map, query: Query, hypotheses: list[Hypothesis], known: list[np.ndarray]) -> list[Sighting]:
+    """The best poses that are not `known`. One search in many picks a wrong winner, so these are followed too."""
     sightings: list[Sighting] = []
     for each in hypotheses:
         if each.guess.correlation < map.settings.min_correlation:
             break
-        if all((separation(T, each.pose(map.places)) > 2 * _SLACK).any() for T in known):
+        if all((separation(T, each.pose(map.places)) > 2 * SLACK).any() for T in known):
             place = map.places.scan(each.row)
             found = refine(place, query.scan(place.scene.voxel), each.guess, map.settings)
             sightings.append(Sighting(Belief(map.places.pose(each.row) @ found.T_target_source, found.covariance)))

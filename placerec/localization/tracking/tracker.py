@@ -134,7 +134,8 @@ class Tracker:
         elif self._tracks and before and is_forked:
             T_step = np.linalg.inv(before.belief.T) @ self._tracks[0].belief.T
             step = min(motion.steps, key=lambda each: (separation(each.T, T_step) / _NEW_VIEW).sum())
-        self._search.moved(step, motion, novelty)
+        is_doubted = all(track.is_in_doubt for track in self._tracks)
+        self._search.moved(step, motion, novelty, has_cast_doubt=before is not None and is_doubted)
         return step
 
     def _sure_track(self) -> Track | None:

@@ -3,13 +3,12 @@
 A track is judged by its share: how much of a scan lies on the map's surfaces, from 0 to 1.
 """
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from placerec.localization.tracking.belief import Belief, isotropic, separation
-from placerec.localization.tracking.icp import Sample, align
+from placerec.localization.tracking.icp import Sample, align, lag_behind
 from placerec.localization.tracking.local_map import LocalMap
 from placerec.localization.tracking.scan_odometry import Motion
 from placerec.localization.tracking.step_models import length_of
@@ -19,9 +18,9 @@ _MAX_PREDICTION_SIGMA = 0.8  # metres. From a vaguer prediction, a scan may be r
 _MAP_ERROR = isotropic(np.radians(2), 0.2)  # A map is not quite rigid, so its pose may differ from the prediction.
 _MIN_SHARE = 0.5  # for a scan to fit
 _GOOD_SHARE = 0.85  # With less on the nearest pass, the other passes are asked too.
-# A track is in doubt if its share falls by this much. Less will do if the scan differs from the last ones too.
-_MAX_DROP, _MAX_SUDDEN_DROP = 0.18, 0.11
-_RECOVERED = 0.07  # The doubt ends when the share is back within this of the usual.
+_MAX_DROP = 0.18  # A track is in doubt if its share falls by this much.
+_SUDDEN_LAG = 0.4  # So it is if it lags so far behind its usual share, and the scan differs from the last ones too.
+_RECOVERED_LAG = 0.2  # The doubt ends below this.
 _REVIEW_DROP = 0.15  # If the usual share falls this far below its best, other places are searched again.
 _MEMORY = 0.3  # the weight of each new scan in the usual share
 # A narrow sensor often faces what the map has never seen. Odometry may carry it on for so many metres and scans.
@@ -29,8 +28,7 @@ _MAX_COASTING = 15.0, 30
 _MAX_BLIND = 5  # scans in a row that show nothing, and still get a pose
 _MAX_TRACKS = 6
 _SAME_POSE = np.radians(3), 0.4
-# A track lags by the logarithm of how many times the best one's outliers it has, summed over the scans.
-_MIN_OUTLIERS, _CHANCE_LAG, _MAX_LAG = 0.04, 0.15, 0.5
+_CHANCE_LAG, _MAX_LAG = 0.15, 0.5  # A track's lag behind the best is summed over the scans, less what chance explains.
 _SURPRISE_LAG = 0.35  # for a step that the odometry rules out
 
 
@@ -89,10 +87,11 @@ class Track:
         found = moved.registered(sample, local_map)
         has_jumped = motion.is_surprising(np.linalg.inv(self.belief.T) @ found.belief.T)
         found, drop = replace(found, has_jumped=has_jumped, coasted=(0.0, 0)), self.usual_share - found.share
+        max_lag = _RECOVERED_LAG if self.is_in_doubt else _SUDDEN_LAG if motion.is_sudden else np.inf
         if sample.is_narrow and motion.is_corroborated and not self.is_in_doubt:
             if found.share < _MIN_SHARE and local_map.covers(found.belief.T[:3, 3]):
                 found = replace(found, coasted=(self.coasted[0] + length_of(step.T), self.coasted[1] + 1))
-        elif drop > (_RECOVERED if self.is_in_doubt else _MAX_SUDDEN_DROP if motion.is_sudden else _MAX_DROP):
+        elif drop > _MAX_DROP or lag_behind(self.usual_share, found.share) > max_lag:
             return replace(found, is_in_doubt=True)
         usual_share = self.usual_share - _MEMORY * drop
         return replace(found, is_in_doubt=False, usual_share=usual_share, best_share=max(self.best_share, usual_share))
@@ -124,7 +123,7 @@ def survivors(tracks: list[Track], weight: float) -> list[Track]:
     """The distinct tracks that keep up with the best. `weight` is how much of the scan is a new view, from 0 to 1."""
     if len(tracks) < 2:
         return [replace(track, lag=0.0) for track in tracks]
-    outliers = np.array([_outliers(track.share) for track in tracks])
+    outliers = np.array([lag_behind(1.0, track.share) for track in tracks])
     lags = np.array([track.lag for track in tracks]) + weight * (outliers - outliers.min() - _CHANCE_LAG).clip(0)
     lags -= lags.min()
     kept: list[Track] = []
@@ -138,8 +137,4 @@ def survivors(tracks: list[Track], weight: float) -> list[Track]:
 
 
 def is_clearly_better(share: float, other: float) -> bool:
-    return _outliers(other) - _outliers(share) > _MAX_LAG
-
-
-def _outliers(share: float) -> float:
-    return math.log(1 - share + _MIN_OUTLIERS)
+    return lag_behind(share, other) > _MAX_LAG
