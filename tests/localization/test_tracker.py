@@ -235,7 +235,7 @@ def test_bad_input_gives_one_message_and_leaves_the_track():
 
 
 def test_a_start_in_a_similar_room_gives_way_to_the_right_one():
-    right, similar = room(3), np.concatenate([room(3)[:-3], room(4)[-3:]])
+    right, similar = room(3), np.concatenate([room(3)[:-7], room(4)[-7:]])
     xs = np.arange(-3, 3.1, 0.75)
     built = map_of([*along(similar, xs), *((points, at(100) @ T) for points, T in along(right, xs))])
     scans = along(right, np.arange(-1, 3, 0.5), seed=1)

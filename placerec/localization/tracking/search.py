@@ -37,7 +37,7 @@ class Search:
         if self._expected is not None:
             self._expected = self._expected.after(step)
             self._expected = self._expected if self._expected.sigmas[1] < _MAX_SIGMA else None
-        may_be_carried = not motion.is_continuous or (motion.is_sudden and has_cast_doubt)
+        may_be_carried = not motion.is_continuous or (has_cast_doubt and (motion.is_sudden or len(motion.steps) > 1))
         if self._expected is None or (may_be_carried and self._share_to_beat is not None):
             self._expected = self._share_to_beat = None
         if may_be_carried:
@@ -64,6 +64,8 @@ class Search:
     def _is_due(self, tracks: list[Track]) -> bool:
         if _is_review(tracks):
             return not self._failures or self._views >= _REVIEW_VIEWS
+        if any(track.votes >= _MIN_VOTES for track in tracks):  # Its rivals need time to fall behind, not more company.
+            return self._scans >= _MAX_SCANS
         is_promising = any(track.votes and not track.is_confirmed for track in tracks)
         return self._views >= min(self._failures / 4, 1 if is_promising else _MAX_VIEWS) or self._scans >= _MAX_SCANS
 
@@ -106,7 +108,8 @@ class Search:
             rise = abs((new.belief.T - self._expected.T)[:3, 3] @ self._local_map.up)
             is_other_storey = rise > _STOREY + _HEIGHT_SIGMAS * self._expected.sigmas[1]
             return not (is_other_storey and is_clearly_better(self._share_to_beat, new.share))
-        is_refuted = self._local_map.covers(self._expected.T[:3, 3]) and not _is_review(tracks)
+        is_beaten = not _is_review(tracks) or is_clearly_better(new.share, tracks[0].usual_share)
+        is_refuted = is_beaten and self._local_map.covers(self._expected.T[:3, 3])
         return is_refuted or is_clearly_better(new.share, self._share_to_beat)
 
 

@@ -19,7 +19,7 @@ _MAP_ERROR = isotropic(np.radians(2), 0.2)  # A map is not quite rigid, so its p
 _MIN_SHARE = 0.5  # for a scan to fit
 _GOOD_SHARE = 0.85  # With less on the nearest pass, the other passes are asked too.
 _MAX_DROP = 0.18  # A track is in doubt if its share falls by this much.
-_SUDDEN_LAG = 0.4  # So it is if it lags so far behind its usual share, and the scan differs from the last ones too.
+_SUDDEN_LAG = 0.4  # So it is if it lags so far behind its usual share, after a step that is odd in any way.
 _RECOVERED_LAG = 0.2  # The doubt ends below this.
 _REVIEW_DROP = 0.15  # If the usual share falls this far below its best, other places are searched again.
 _MEMORY = 0.3  # the weight of each new scan in the usual share
@@ -87,7 +87,8 @@ class Track:
         found = moved.registered(sample, local_map)
         has_jumped = motion.is_surprising(np.linalg.inv(self.belief.T) @ found.belief.T)
         found, drop = replace(found, has_jumped=has_jumped, coasted=(0.0, 0)), self.usual_share - found.share
-        max_lag = _RECOVERED_LAG if self.is_in_doubt else _SUDDEN_LAG if motion.is_sudden else np.inf
+        is_abrupt = has_jumped or motion.is_sudden or len(motion.steps) > 1
+        max_lag = _RECOVERED_LAG if self.is_in_doubt else _SUDDEN_LAG if is_abrupt else np.inf
         if sample.is_narrow and motion.is_corroborated and not self.is_in_doubt:
             if found.share < _MIN_SHARE and local_map.covers(found.belief.T[:3, 3]):
                 found = replace(found, coasted=(self.coasted[0] + length_of(step.T), self.coasted[1] + 1))
