@@ -2,11 +2,15 @@
 
 import argparse
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from scipy.interpolate import make_interp_spline
 
 from placerec.commands.drive_options import add_drive_options, log, read_chosen_drive, require_writable
+from placerec.datasets.drive import Drive
+from placerec.datasets.recording import NO_POSES, read_recording
 from placerec.errors import ConfigError, DataError
 from placerec.exporting.poses import write_poses
 from placerec.files import writing
@@ -37,10 +41,15 @@ def main(arguments: list[str]) -> None:
     if out.exists() and out.samefile(options.map):
         raise ConfigError(f"{out}: is the map. Choose another name for the poses.")
 
+    if options.start and not np.isfinite(options.start).all():
+        raise ConfigError("--start takes three finite numbers: x and y in metres, and the yaw in degrees.")
     start = options.start and (*options.start[:2], math.radians(options.start[2]))
     tracker = Tracker(Map.open(options.map, options.model), start)
     drive = read_chosen_drive(parser, options, estimate_poses=False)
-    route = track_drive(tracker, drive)
+    if options.spacing and drive.pose_origin == NO_POSES:
+        raise ConfigError(f"{drive.name}: has no poses, so its travel is not known in advance. Leave out --spacing.")
+    unposed = None if options.spacing else _scans_without_odometry(drive, options)
+    route = track_drive(tracker, drive.thinned(options.spacing), unposed)
     if not route.is_tracked.any():
         raise DataError(
             f"{drive.name}: none of its scans was found in {options.map}, so no poses are written. Check that the map "
@@ -58,3 +67,24 @@ def main(arguments: list[str]) -> None:
         log.info(f"{'Lost' if first else 'Searching'}, and so no pose: {names}.")
     written = ", ".join(map(str, [out, *pictures]))
     print(f"{np.count_nonzero(route.is_tracked)} of {len(route.names)} scans tracked: {written}")
+
+
+def _scans_without_odometry(drive: Drive, options: argparse.Namespace) -> Drive | None:
+    """Those that the reader has skipped for lack of a pose. The tracker needs none."""
+    if not drive.skipped:
+        return None
+    try:
+        scans = read_recording(
+            options.path, topic=options.topic, pose_topic="none", deskew=options.deskew, estimate_poses=False
+        )
+    except DataError:  # It is a dataset, or its scans lie in world coordinates and mean nothing without a pose.
+        return None
+    if not np.isin(drive.names, scans.names).all():
+        return None
+    is_chosen = (scans.numbers > drive.numbers[0]) & (scans.numbers < drive.numbers[-1]) if options.frames else True
+    scans = scans.select(~np.isin(scans.names, drive.names) & is_chosen)
+    log.info(f"{drive.name}: {len(scans)} scans have no odometry, and are tracked without.")
+    if np.array_equal(scans.times, scans.numbers):  # The times, if there are any, came with the poses.
+        seconds_at = make_interp_spline(drive.numbers, drive.times, k=min(len(drive) - 1, 1))
+        return replace(scans, times=seconds_at(scans.numbers))
+    return scans

@@ -39,9 +39,13 @@ def draw_track(places: Places, positions: np.ndarray, is_tracked: np.ndarray, pa
     with plan_views(path, [title], [axis_names]) as (axes,):
         axes.plot(*(_map_points(places, []) @ to_plan).T, ".", color=_PALE, markersize=1, markeredgewidth=0)
         is_gap = ~(is_tracked[:-1] & is_tracked[1:])
-        draw_route(axes, route, is_gap, color=_BLUE, label="tracked")
+        draw_route(axes, route, is_gap, color=_BLUE)
+        axes.plot(*route[is_tracked].T, ".", color=_BLUE, markersize=3, label="tracked")
         axes.plot(*route[~is_tracked].T, "x", color=_RED, markersize=4, label="no pose; drawn by odometry")
         axes.legend(loc="upper right")
+        low, high = route[is_tracked].min(axis=0), route[is_tracked].max(axis=0)
+        (x, y), half = (low + high) / 2, (high - low).max() / 2 + _CLOSE_UP_VOXELS * places.voxel / 2
+        axes.set(adjustable="box", xlim=(x - half, x + half), ylim=(y - half, y + half))
 
 
 def draw_map(places: Places, located: Located, path: Path) -> None:

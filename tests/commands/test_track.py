@@ -3,6 +3,7 @@ import pytest
 from PIL import Image
 
 from placerec.datasets.recording import read_recording
+from placerec.exporting.poses import write_poses
 from placerec.io.poses import read_poses
 from placerec.localization.cloud.mapping import map_cloud
 from placerec.localization.drives import map_drive
@@ -47,6 +48,21 @@ def test_a_drive_that_is_never_found_writes_nothing_and_a_start_in_degrees_helps
     assert not list(tmp_path.glob("track.*"))
     run("track", "twins.map", drive, "--out", "track.txt", "--start", 99, 0.5, -20)
     assert worst_error(tmp_path / "track.txt", [(points, at(100) @ T) for points, T in scans]) < 0.1
+
+
+def test_scans_in_a_gap_of_the_odometry_are_tracked_too(run, tmp_path):
+    scans, stamps = revisit()[:40], 1.7e9 + 0.1 * np.arange(40)
+    (drive := tmp_path / "drive").mkdir()
+    for stamp, (points, _) in zip(stamps, scans, strict=True):
+        points.tofile(drive / f"{stamp:.6f}.bin")
+    has_pose = np.r_[2:10, 30:40]
+    write_poses(drive / "poses.txt", poor_odometry(poses_of(scans))[has_pose], stamps[has_pose])
+    town().save("town.map")
+    assert "of 40 scans" in run("track", "town.map", drive, "--out", "track.txt")
+    written = read_poses(tmp_path / "track.txt")
+    np.testing.assert_allclose(written.times[-35:], stamps[-35:], rtol=0, atol=1e-5)
+    np.testing.assert_allclose(written.T_world_sensor[-35:], poses_of(scans)[-35:], atol=0.1)
+    assert "of 40 scans" not in run("track", "town.map", drive, "--out", "few.txt", "--spacing", 2)
 
 
 def test_a_real_hand_held_livox_is_tracked_in_an_earlier_visit(shared):

@@ -7,6 +7,7 @@ import pytest
 
 from placerec import ConfigError, DataError, Map, Tracker
 from placerec.geometry.transforms import path_lengths
+from placerec.simulation.repetitive import warehouse
 from placerec.simulation.route import Leg
 from tests.localization.worlds import LIDAR, RING, TOWN, at, boxes, first_lap, map_of, other_town, poses_of, room
 from tests.support.sensors import LIDARS, Lidar, pose_error, spinning
@@ -202,11 +203,11 @@ def test_a_sweep_is_deskewed_to_its_stamp(stamp_at, has_odometry):
     assert (errors[:2] < (0.08, 0.5)).all() and errors[2, 0] > 0.25
 
 
-def test_a_covered_sensor_loses_the_pose_after_a_few_scans():
+def test_a_covered_sensor_gets_no_pose_until_it_sees_again():
     scans = revisit()[:30]
     scans = [*scans[:10], *((np.full((50, 3), np.nan), T) for _, T in scans[10:20]), *scans[20:]]
     result = follow(town(), scans, poor_odometry(poses_of(scans)))
-    assert result.within(0.3)[[9, 10, -1]].all() and (result.states[16:20] == "lost").all() and not result.wrong
+    assert result.within(0.3)[[9, 20, -1]].all() and (result.states[10:20] == "lost").all() and not result.wrong
 
 
 def test_warming_up_changes_no_pose():
@@ -241,3 +242,11 @@ def test_a_start_in_a_similar_room_gives_way_to_the_right_one():
     scans = along(right, np.arange(-1, 3, 0.5), seed=1)
     result = follow(Tracker(built, scans[0][1]), [(points, at(100) @ T) for points, T in scans])
     assert result.within(0.1)[-1] and not result.wrong
+
+
+def test_a_robot_that_is_carried_to_a_like_aisle_is_not_left_in_the_old_one():
+    scans = warehouse(5)
+    between = scans[1::2]
+    parts = [between[start : start + 5] for start in range(3, len(between) - 5, len(between) // 4)]
+    result = follow(map_of(scans[::2]), [scan for part in parts for scan in part], odometry_without_jumps(*parts))
+    assert result.within(0.5).mean() > 0.5 and not result.wrong

@@ -87,7 +87,7 @@ def _on_tf(scans: BagScans, world: str, is_chosen: bool, of_vehicle: bool) -> _B
             frames = ", ".join(sorted({parent for parent, _ in tree.links}))
             raise DataError(
                 f"{scans.bag.root}: no moving transforms on /tf lead from {world or 'any frame'} to {body!r}. "
-                f"Its parent frames are {frames}. Name another, or pass `pose_topic='none'` for KISS-ICP."
+                f"Its parent frames are {frames}. Name another, or pass `pose_topic='none'` to use no poses."
             )
         return None
     if not is_chosen and not _is_world(worlds[0]) and _is_joint(poses):
@@ -109,7 +109,7 @@ def _at_lidar(scans: BagScans, found: _BagPoses) -> Trajectory:
         f"{scans.bag.root}: {found.topic} gives the pose of {repr(found.body) if found.body else 'an unnamed frame'}, "
         f"the scans are in {scans.frame!r}, and /tf_static and /tf do not link the two. Pass the LiDAR's pose on that "
         "body as `extrinsic='x y z qx qy qz qw'` ('0 0 0 0 0 0 1' if they coincide), "
-        "or `pose_topic='none'` for KISS-ICP."
+        "or `pose_topic='none'` to use no poses."
     )
 
 

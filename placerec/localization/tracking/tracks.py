@@ -21,11 +21,12 @@ _GOOD_SHARE = 0.85  # With less on the nearest pass, the other passes are asked 
 _MAX_DROP = 0.18  # A track is in doubt if its share falls by this much.
 _SUDDEN_LAG = 0.4  # So it is if it lags so far behind its usual share, after a step that is odd in any way.
 _RECOVERED_LAG = 0.2  # The doubt ends below this.
+_MAX_DOUBTED = 3  # scans, after which only a search can confirm the track again
 _REVIEW_DROP = 0.15  # If the usual share falls this far below its best, other places are searched again.
 _MEMORY = 0.3  # the weight of each new scan in the usual share
 # A narrow sensor often faces what the map has never seen. Odometry may carry it on for so many metres and scans.
 _MAX_COASTING = 15.0, 30
-_MAX_BLIND = 5  # scans in a row that show nothing, and still get a pose
+_MAX_BLIND = 5  # of its scans in a row that show nothing, and still get a pose
 _MAX_TRACKS = 6
 _SAME_POSE = np.radians(3), 0.4
 _CHANCE_LAG, _MAX_LAG = 0.15, 0.5  # A track's lag behind the best is summed over the scans, less what chance explains.
@@ -41,9 +42,10 @@ class Track:
     votes: float = 0.0  # of the searches that have favoured it since then
     is_verified: bool = False  # whether the last search has accepted it outright
     is_confirmed: bool = False  # whether a search has ruled out all other places
-    is_in_doubt: bool = False  # whether it has suddenly begun to fit worse
+    doubted: int = 0  # scans since it has suddenly begun to fit worse
     has_jumped: bool = False  # whether the odometry rules its last step out, so that the next scan must bear it out
     coasted: tuple[float, int] = 0.0, 0  # the metres and the scans since one last fitted, if that is excused
+    is_narrow: bool = False  # whether the last scan that showed anything was
     blind: int = 0  # scans in a row that showed nothing
     lag: float = 0.0  # behind its best rival
 
@@ -51,6 +53,10 @@ class Track:
     def fits(self) -> bool:
         is_coasting = self.coasted[1] > 0 and np.less_equal(self.coasted, _MAX_COASTING).all()
         return bool(self.share >= _MIN_SHARE or is_coasting) and self.blind <= _MAX_BLIND and self.is_precise
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return self.doubted > 0
 
     @property
     def is_precise(self) -> bool:
@@ -73,7 +79,7 @@ class Track:
         return replace(self, votes=0.0, is_verified=False)
 
     def confirmed(self) -> "Track":
-        track = replace(self, is_confirmed=True, is_in_doubt=False, usual_share=self.share, best_share=self.share)
+        track = replace(self, is_confirmed=True, doubted=0, usual_share=self.share, best_share=self.share)
         return track.with_no_votes()
 
     def followed(self, step: Belief, motion: Motion, sample: Sample, local_map: LocalMap) -> "Track":
@@ -82,20 +88,25 @@ class Track:
         moved = replace(self, belief=self.belief.after(step), blind=blind, lag=lag)
         if moved.belief.sigmas[1] > _MAX_PREDICTION_SIGMA:
             moved = replace(moved, is_confirmed=False).with_no_votes()
-        if sample.is_blind:
-            return moved
+        if sample.is_blind:  # A sensor that sees all around shows nothing only if it is covered.
+            return moved if self.is_narrow else replace(moved, share=0.0)
         found = moved.registered(sample, local_map)
         has_jumped = motion.is_surprising(np.linalg.inv(self.belief.T) @ found.belief.T)
-        found, drop = replace(found, has_jumped=has_jumped, coasted=(0.0, 0)), self.usual_share - found.share
+        found, drop = (
+            replace(found, has_jumped=has_jumped, is_narrow=sample.is_narrow, coasted=(0.0, 0)),
+            self.usual_share - found.share,
+        )
         is_abrupt = has_jumped or motion.is_sudden or len(motion.steps) > 1
         max_lag = _RECOVERED_LAG if self.is_in_doubt else _SUDDEN_LAG if is_abrupt else np.inf
         if sample.is_narrow and motion.is_corroborated and not self.is_in_doubt:
             if found.share < _MIN_SHARE and local_map.covers(found.belief.T[:3, 3]):
                 found = replace(found, coasted=(self.coasted[0] + length_of(step.T), self.coasted[1] + 1))
         elif drop > _MAX_DROP or lag_behind(self.usual_share, found.share) > max_lag:
-            return replace(found, is_in_doubt=True)
+            return replace(
+                found, doubted=self.doubted + 1, is_confirmed=found.is_confirmed and self.doubted < _MAX_DOUBTED
+            )
         usual_share = self.usual_share - _MEMORY * drop
-        return replace(found, is_in_doubt=False, usual_share=usual_share, best_share=max(self.best_share, usual_share))
+        return replace(found, doubted=0, usual_share=usual_share, best_share=max(self.best_share, usual_share))
 
     def fits_as_usual(self, step: Belief, sample: Sample, local_map: LocalMap) -> bool:
         found = replace(self, belief=self.belief.after(step)).registered(sample, local_map)
