@@ -247,6 +247,6 @@ def test_a_start_in_a_similar_room_gives_way_to_the_right_one():
 def test_a_robot_that_is_carried_to_a_like_aisle_is_not_left_in_the_old_one():
     scans = warehouse(5)
     between = scans[1::2]
-    parts = [between[start : start + 5] for start in range(3, len(between) - 5, len(between) // 4)]
+    parts = [between[start : start + 12] for start in (3, 33, 18)]
     result = follow(map_of(scans[::2]), [scan for part in parts for scan in part], odometry_without_jumps(*parts))
-    assert result.within(0.5).mean() > 0.5 and not result.wrong
+    assert result.within(0.5)[[11, 23, 35]].all() and not result.wrong

@@ -8,7 +8,7 @@ from placerec.localization.tracking.belief import Belief
 from placerec.localization.tracking.icp import Sample
 from placerec.localization.tracking.local_map import LocalMap
 from placerec.localization.tracking.scan_odometry import Motion
-from placerec.localization.tracking.sightings import SLACK, Sighting, find_sightings
+from placerec.localization.tracking.sightings import SLACK, UNVERIFIED_VOTES, Sighting, find_sightings
 from placerec.localization.tracking.tracks import Track, is_clearly_better, survivors
 
 _MAX_VIEWS, _MAX_SCANS = 3, 10  # Searches that fail are repeated less and less often, down to one in so many.
@@ -17,6 +17,7 @@ _MAX_SIGMA = 10.0  # metres, beyond which dead reckoning is given up
 _STOREY, _HEIGHT_SIGMAS = 1.5, 0.3  # Dead reckoning keeps its height within these metres and this share of its sigma.
 _SURE_SHARE = 0.75  # One search confirms a pose that was expected, or that explains this much of the scan.
 _MIN_VOTES = 1.9  # Any other needs the votes of about two.
+_LAST_ONE_SHARE = 0.9  # A pose that only outlasts its rivals gets votes if it explains this much.
 _MIN_NOVELTY = 0.25  # The same view again is little evidence, but a robot may need a pose before it can move.
 
 
@@ -52,7 +53,7 @@ class Search:
         """The tracks, with one more for each new pose of the scan or the submap. A last one left is confirmed."""
         self._recent.add(points, T_odometry_lidar)
         if self._is_due(tracks):
-            tracks = survivors(self._with_sightings(tracks, points, sample), 1.0)
+            tracks = self._with_sightings(tracks, points, sample)
             self._failures, self._views, self._scans = self._failures + 1, 0.0, 0
         if len(tracks) != 1:
             return tracks
@@ -90,7 +91,12 @@ class Search:
                     break
         novelty = min(max(self._views, _MIN_NOVELTY * (1 in votes.values())), 1)
         tracks = [track.with_votes(votes.get(index, 0.0), novelty) for index, track in enumerate(tracks)]
-        return [track for track in tracks if track.fits] or tracks
+        left = survivors([track for track in tracks if track.fits] or tracks, 1.0)
+        # `locate` may see no clear winner where the map around each pose, and the scans since, leave only one.
+        is_found_again = len(left) == 1 and any(left[0].is_at(tracks[index].belief.T) for index in votes)
+        if is_found_again and not any(votes.values()) and left[0].share >= _LAST_ONE_SHARE:
+            return [left[0].with_votes(UNVERIFIED_VOTES, novelty)]
+        return left
 
     def _is_credible(
         self, new: Track, sighting: Sighting, tracks: list[Track], expected: Belief | None, verified: list[float]

@@ -15,7 +15,7 @@ from placerec.localization.verification import Scope, Verdict, verify
 SLACK = np.array([np.radians(10), 1.0])  # by which a pose may lie outside the uncertainty of the expected one
 _NEARBY = 10.0  # metres beyond that uncertainty, within which places are searched
 _RUNNERS_UP = 4  # poses that are followed beside the winner
-_UNVERIFIED_VOTES = 0.5  # for a pose that is only the likeliest
+UNVERIFIED_VOTES = 0.5  # for a pose that is only the likeliest
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +35,14 @@ def find_sightings(map: Map, points: np.ndarray, expected: Belief | None, is_nar
         found = [Sighting(Belief(each.pose(places), each.registration.covariance)) for each in verdict.contenders]
         if winner := verdict.accepted:
             # A submap of trees can beat its rivals in the wrong row, so it must also agree well.
-            votes = 1.0 if winner.registration.trusted or not is_joined(points) else _UNVERIFIED_VOTES
+            votes = 1.0 if winner.registration.trusted or not is_joined(points) else UNVERIFIED_VOTES
             rivals = _distinct(map, query, _hypotheses(map, query, scope, expected), [found[0].pose.T])
             sightings += [Sighting(found[0].pose, votes), *rivals]
             break
         sightings += found
         # What a narrow sensor has mapped shows its back to one that comes the other way, so the two seldom agree.
         if is_narrow and (best := _distinct(map, query, _hypotheses(map, query, scope, expected), [])):
-            sightings += [Sighting(best[0].pose, _UNVERIFIED_VOTES), *best[1:]]
+            sightings += [Sighting(best[0].pose, UNVERIFIED_VOTES), *best[1:]]
             break
     return [each for each in sightings if expected is None or expected.allows(each.pose.T, SLACK)]
 
