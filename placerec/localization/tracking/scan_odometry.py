@@ -28,6 +28,7 @@ _CLEARLY_BETTER = 0.1  # A step whose overlap is within this of the best one's i
 _CONFIRMING_OVERLAP = 0.45  # This will do if the odometry agrees.
 _MIN_OVERLAP = 0.35  # Below this, the scans do not show that they follow each other.
 _SLACK = np.array([np.radians(3), 0.5])  # by which a step may lie outside the uncertainty of the odometry
+_AS_PREDICTED = np.radians(0.7), 0.12
 _DRIFT = np.array([np.radians(0.2), 0.015])  # of the scans' own odometry, over 1 m
 
 
@@ -37,16 +38,21 @@ class Motion:
     is_continuous: bool = True  # whether the scan clearly follows the last
     is_sudden: bool = False  # whether it overlaps them much less than usual, as after a jump to a similar place
     is_measured: bool = False  # whether the scans fix all of the first step
-    given: Belief | None = None  # the step by the robot's odometry, if it has any
+    guess: Belief | None = None  # the step that was predicted, if the scans have measured one
+    has_odometry: bool = False  # whether the robot's odometry predicted it
 
     @property
     def is_corroborated(self) -> bool:
         """Whether the scans and the robot's odometry agree on the step."""
-        return self.given is not None and len(self.steps) == 1 and not self.is_surprising(self.steps[0].T)
+        return self.has_odometry and len(self.steps) == 1 and not self.is_surprising(self.steps[0].T)
 
     def is_surprising(self, T_step: np.ndarray) -> bool:
         """Whether the robot's odometry rules the step out, so that one of the two is at fault."""
-        return self.given is not None and not self.given.allows(T_step, _SLACK)
+        return self.has_odometry and self.guess is not None and not self.guess.allows(T_step, _SLACK)
+
+    def is_as_predicted(self, T_step: np.ndarray) -> bool:
+        """A vehicle that was carried to a similar place is hardly ever set down so exactly."""
+        return self.guess is not None and bool((separation(self.guess.T, T_step) < _AS_PREDICTED).all())
 
 
 class ScanOdometry:
@@ -89,7 +95,7 @@ class ScanOdometry:
         elif T_given is not None and len(steps) == 1:
             # In a tunnel, a lorry ahead may pass for the world. So the pose is no surer than the two sources agree.
             steps[0].biases[:, 1] = to_twist(np.linalg.inv(guess.T) @ steps[0].T)
-        return Motion(steps, True, is_sudden, found[0].fixed == 6, None if T_given is None else guess)
+        return Motion(steps, True, is_sudden, found[0].fixed == 6, guess, T_given is not None)
 
     def advance(
         self, sample: Sample, motion: Motion, T_step: np.ndarray, T_given: np.ndarray | None, T_usual: np.ndarray

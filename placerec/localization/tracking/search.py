@@ -78,13 +78,13 @@ class Search:
             scopes, queries = [None], [queries[-1] if sample.is_narrow else points]
         tracks, votes = list(tracks), dict[int, float]()
         for expected in scopes:
-            verified = [tracks[index].share for index, each in votes.items() if each == 1]
+            held = [track.share for i, track in enumerate(tracks) if track.is_confirmed or votes.get(i) == 1]
             for query in queries:
                 for sighting in find_sightings(self._map, query, expected, sample.is_narrow and query is queries[-1]):
                     new = Track(sighting.pose).registered(sample, self._local_map)
                     index = next((i for i, track in enumerate(tracks) if track.is_at(new.belief.T)), len(tracks))
                     is_known = index < len(tracks)
-                    if new.fits and (is_known or self._is_credible(new, sighting, tracks, expected, verified)):
+                    if new.fits and (is_known or self._is_credible(new, sighting, tracks, expected, held)):
                         tracks[index : index + 1] = [tracks[index] if is_known and tracks[index].fits else new]
                         votes[index] = max(votes.get(index, 0.0), sighting.votes)
                 if 1 in votes.values():
@@ -99,14 +99,14 @@ class Search:
         return left
 
     def _is_credible(
-        self, new: Track, sighting: Sighting, tracks: list[Track], expected: Belief | None, verified: list[float]
+        self, new: Track, sighting: Sighting, tracks: list[Track], expected: Belief | None, held: list[float]
     ) -> bool:
         """A vehicle that has driven into an unmapped aisle is not in a mapped one, however alike the two look.
 
         So a pose far from the expected one must fit better than the old track ever did, or the map must refute that.
-        Against the shares of poses that are `verified` nearby, it must be verified too, or clearly better.
+        `held` has the shares of confirmed and verified poses. A rival of those must be verified too, or clearly better.
         """
-        if sighting.votes < 1 and not all(is_clearly_better(new.share, share) for share in verified):
+        if sighting.votes < 1 and not all(is_clearly_better(new.share, share) for share in held):
             return False
         if self._share_to_beat is None or self._expected is None:
             return True

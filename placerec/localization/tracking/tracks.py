@@ -91,12 +91,12 @@ class Track:
         if sample.is_blind:  # A sensor that sees all around shows nothing only if it is covered.
             return moved if self.is_narrow else replace(moved, share=0.0)
         found = moved.registered(sample, local_map)
-        has_jumped = motion.is_surprising(np.linalg.inv(self.belief.T) @ found.belief.T)
+        has_jumped = motion.is_surprising(T_step := np.linalg.inv(self.belief.T) @ found.belief.T)
         found, drop = (
             replace(found, has_jumped=has_jumped, is_narrow=sample.is_narrow, coasted=(0.0, 0)),
             self.usual_share - found.share,
         )
-        is_abrupt = has_jumped or motion.is_sudden or len(motion.steps) > 1
+        is_abrupt = has_jumped or len(motion.steps) > 1 or (motion.is_sudden and not motion.is_as_predicted(T_step))
         max_lag = _RECOVERED_LAG if self.is_in_doubt else _SUDDEN_LAG if is_abrupt else np.inf
         if sample.is_narrow and motion.is_corroborated and not self.is_in_doubt:
             if found.share < _MIN_SHARE and local_map.covers(found.belief.T[:3, 3]):
