@@ -19,8 +19,7 @@ _MAP_ERROR = isotropic(np.radians(2), 0.2)  # A map is not quite rigid, so its p
 _MIN_SHARE = 0.5  # for a scan to fit
 _GOOD_SHARE = 0.85  # With less on the nearest pass, the other passes are asked too.
 _MAX_DROP = 0.18  # A track is in doubt if its share falls by this much.
-_SUDDEN_LAG = 0.4  # So it is if it lags so far behind its usual share, after a step that is odd in any way.
-_RECOVERED_LAG = 0.2  # The doubt ends below this.
+_MAX_SUDDEN_LAG, _ODD_STEP_LAG, _RECOVERED_LAG = 0.6, 0.4, 0.2  # So it is if it lags so far behind its usual share.
 _MAX_DOUBTED = 3  # scans, after which only a search can confirm the track again
 _REVIEW_DROP = 0.15  # If the usual share falls this far below its best, other places are searched again.
 _MEMORY = 0.3  # the weight of each new scan in the usual share
@@ -96,17 +95,24 @@ class Track:
             replace(found, has_jumped=has_jumped, is_narrow=sample.is_narrow, coasted=(0.0, 0)),
             self.usual_share - found.share,
         )
-        is_abrupt = has_jumped or len(motion.steps) > 1 or (motion.is_sudden and not motion.is_as_predicted(T_step))
-        max_lag = _RECOVERED_LAG if self.is_in_doubt else _SUDDEN_LAG if is_abrupt else np.inf
         if sample.is_narrow and motion.is_corroborated and not self.is_in_doubt:
             if found.share < _MIN_SHARE and local_map.covers(found.belief.T[:3, 3]):
                 found = replace(found, coasted=(self.coasted[0] + length_of(step.T), self.coasted[1] + 1))
-        elif drop > _MAX_DROP or lag_behind(self.usual_share, found.share) > max_lag:
+        elif drop > _MAX_DROP or lag_behind(self.usual_share, found.share) > self._max_lag(motion, T_step):
             return replace(
                 found, doubted=self.doubted + 1, is_confirmed=found.is_confirmed and self.doubted < _MAX_DOUBTED
             )
         usual_share = self.usual_share - _MEMORY * drop
         return replace(found, doubted=0, usual_share=usual_share, best_share=max(self.best_share, usual_share))
+
+    def _max_lag(self, motion: Motion, T_step: np.ndarray) -> float:
+        """How far a scan may lag behind the usual share without raising a doubt. The odder the step, the less."""
+        if self.is_in_doubt:
+            return _RECOVERED_LAG
+        if motion.is_as_predicted(T_step):
+            return np.inf
+        is_odd = motion.is_sudden or len(motion.steps) > 1 or motion.is_surprising(T_step)
+        return _ODD_STEP_LAG if is_odd else _MAX_SUDDEN_LAG
 
     def fits_as_usual(self, step: Belief, sample: Sample, local_map: LocalMap) -> bool:
         found = replace(self, belief=self.belief.after(step)).registered(sample, local_map)

@@ -19,6 +19,7 @@ _RADIUS_VOXELS = 3.5  # how far away those may lie
 _MAX_WEIGHT = 20.0  # of a voxel's mean, so that it can still follow a change
 # A point's own cell comes first, since the nearest points that it holds rule out most of the others.
 _AROUND = np.array(sorted(np.ndindex(3, 3, 3), key=lambda cell: sum(abs(each - 1) for each in cell))) - 1
+_LOWEST_BIT = np.array([(byte & -byte).bit_length() - 1 for byte in range(256)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +106,7 @@ def _insert(state: tuple, points: np.ndarray, T: np.ndarray) -> None:
             means[group, slot, voxel, axis] += (value - means[group, slot, voxel, axis]) / weight
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, error_model="numpy")
 def _surfaces(state: tuple, points: np.ndarray, T: np.ndarray) -> np.ndarray:
     """N×7: the fields of `Surfaces` side by side, in cells and along the map's axes."""
     keys, used, filled, means, clock, oldest = state
@@ -122,9 +123,9 @@ def _surfaces(state: tuple, points: np.ndarray, T: np.ndarray) -> np.ndarray:
             if slot < 0 or used[group, slot] < oldest:
                 continue
             used[group, slot] = clock
-            for voxel in range(8):
-                if not filled[group, slot] >> voxel & 1:
-                    continue
+            bits = np.int64(filled[group, slot])
+            while bits:
+                voxel, bits = _LOWEST_BIT[bits], bits & bits - 1
                 dx = i + means[group, slot, voxel, 0] - u
                 dy = j + means[group, slot, voxel, 1] - v
                 dz = k + means[group, slot, voxel, 2] - w
@@ -152,7 +153,7 @@ def _gap(step: int, inside: float) -> float:
     return max(step - inside, inside - step - 1, 0.0)
 
 
-@njit
+@njit(error_model="numpy")
 def _plane(points: np.ndarray, count: int) -> tuple[float, float, float, float, float]:
     """The normal of the first points, and their two least variances. The closed form is many times LAPACK's speed."""
     x = y = z = xx = xy = xz = yy = yz = zz = 0.0
