@@ -27,7 +27,7 @@ from placerec.simulation.route import INNER_LANE, OUTER_LANE, Leg, ring_road
 from placerec.simulation.town import Town
 from tests.localization.worlds import map_of, poses_of
 from tests.support.sensors import LIDARS
-from tests.support.tracking import follow, poor_odometry
+from tests.support.tracking import follow, follow_carried, poor_odometry
 
 INSIDE = 5.0  # metres from a place
 FIRST_TOWN = 8000  # no setting was chosen on these towns
@@ -87,6 +87,10 @@ def real(data):
     even, odd = mapped(orchard.select(slice(0, None, 2))), scans_of(orchard.select(slice(1, None, 2)))
     result = report("odd orchard scans in the even ones", even, odd)
     print(f"  in the second half, which no setting was chosen on: {result.within(0.5)[312:].sum()} of {len(odd[312:])}")
+    parts = [odd[start : start + 8] for start in np.random.default_rng(0).integers(313, len(odd) - 8, 31)]
+    result = follow_carried(even, parts)
+    misled = len({row // 8 for row in result.wrong})
+    print(f"  carried 30 times within that half: {result.within(0.5).sum()} of 248 tracked, misled in {misled} stays")
     result = follow(mapped(orchard.select(slice(550))), odd[400:480], poor_odometry(poses_of(odd[400:480])))
     print(f"  80 scans of other rows in a map of 0-549: {result.is_tracked.sum()} poses, {len(result.wrong)} wrong")
 
@@ -98,12 +102,7 @@ def real(data):
     report("  both cut to 70°", mapped(narrow.select(slice(440))), cut)
     report("  only the tracked scans cut to 70°", full, cut)
 
-    # The odometry goes on as if nothing had happened.
-    parts = [revisits[10:50], lap[100:130], revisits[90:130]]
-    odometry = [np.eye(4)]
-    for part in parts:
-        odometry += list(odometry[-1] @ poor_odometry(poses_of(part)))
-    result = follow(full, [scan for part in parts for scan in part], odometry[1:])
+    result = follow_carried(full, parts := [revisits[10:50], lap[100:130], revisits[90:130]])
     back = path_lengths(poses_of(parts[2])[:, :3, 3])[result.is_tracked[70:]][0]
     print(f"Carried to the site and back: {result.is_tracked[40:70].sum()} poses there, a fix in {back:.1f} m")
 

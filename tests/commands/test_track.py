@@ -8,10 +8,10 @@ from placerec.io.poses import read_poses
 from placerec.localization.cloud.mapping import map_cloud
 from placerec.localization.drives import map_drive
 from placerec.localization.map import Map
-from tests.localization.test_tracker import odometry_without_jumps, revisit, town, twins
+from tests.localization.test_tracker import revisit, town, twins
 from tests.localization.worlds import at, other_town, poses_of, write_drive
 from tests.support.sensors import pose_error
-from tests.support.tracking import follow, poor_odometry
+from tests.support.tracking import follow, odometry_without_jumps, poor_odometry
 
 
 def worst_error(path, scans):

@@ -11,7 +11,7 @@ from placerec.simulation.repetitive import warehouse
 from placerec.simulation.route import Leg
 from tests.localization.worlds import LIDAR, RING, TOWN, at, boxes, first_lap, map_of, other_town, poses_of, room
 from tests.support.sensors import LIDARS, Lidar, pose_error, spinning
-from tests.support.tracking import follow, poor_odometry
+from tests.support.tracking import follow, follow_carried, poor_odometry
 
 INDOORS = Lidar(spinning(32, -25, 25, 360), height=1.0, reach=12.0)
 
@@ -30,14 +30,6 @@ def revisit():
 def along(solids, xs, lidar=INDOORS, y=0.0, seed=0):
     rng = np.random.default_rng(seed)
     return [lidar.scan(solids, at(x, y), rng) for x in xs]
-
-
-def odometry_without_jumps(*parts):
-    """As the wheels see it, when the robot is carried from the end of each part to the start of the next."""
-    odometry = [np.eye(4)]
-    for part in parts:
-        odometry += list(odometry[-1] @ poor_odometry(poses_of(part)))
-    return odometry[1:]
 
 
 @pytest.mark.parametrize("odometry", ["poor", "none", "restarts", "comes and goes"])
@@ -68,18 +60,18 @@ def test_the_ellipsoid_holds_the_truth_and_is_not_much_too_large():
 
 def test_a_robot_that_is_carried_away_gets_no_pose_until_it_is_back():
     rng = np.random.default_rng(2)
-    elsewhere = [(points, T) for points, T in other_town()[:1] * 2] + along(room(0), [0, 0.5, 1])
+    elsewhere = other_town()[:1] * 2 + along(room(0), [0, 0.5, 1])
     field = [LIDAR.scan(boxes((500, 0, 1, 1, 1, 1)), at(), rng)] * 2
     for away in (elsewhere, field):
         parts = revisit()[:10], away, revisit()[45:57]
-        result = follow(town(), [scan for part in parts for scan in part], odometry_without_jumps(*parts))
+        result = follow_carried(town(), parts)
         assert result.is_tracked[9] and (result.states[10:-12] == "lost").all()
         assert result.within(0.5)[-3:].all() and not result.wrong
 
 
 def test_a_robot_that_is_carried_within_the_map_is_found_again():
     parts = revisit()[:10], revisit()[50:60]
-    result = follow(town(), [*parts[0], *parts[1]], odometry_without_jumps(*parts))
+    result = follow_carried(town(), parts)
     assert result.within(0.5)[[9, -1]].all() and not result.wrong
 
 
@@ -248,5 +240,5 @@ def test_a_robot_that_is_carried_to_a_like_aisle_is_not_left_in_the_old_one():
     scans = warehouse(5)
     between = scans[1::2]
     parts = [between[start : start + 12] for start in (3, 33, 18)]
-    result = follow(map_of(scans[::2]), [scan for part in parts for scan in part], odometry_without_jumps(*parts))
+    result = follow_carried(map_of(scans[::2]), parts)
     assert result.within(0.5)[[11, 23, 35]].all() and not result.wrong

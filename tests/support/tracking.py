@@ -20,6 +20,14 @@ def poor_odometry(T_world_lidar):
     return T_odometry_lidar
 
 
+def odometry_without_jumps(*parts):
+    """As the wheels see it, when the robot is carried from the end of each part to the start of the next."""
+    odometry = [np.eye(4)]
+    for part in parts:
+        odometry += list(odometry[-1] @ poor_odometry(np.array([T for _, T in part])))
+    return odometry[1:]
+
+
 @dataclass(frozen=True)
 class Followed:
     states: np.ndarray
@@ -54,3 +62,7 @@ def follow(tracker, scans, odometry=None):
                 squared = miss[:size] @ np.linalg.solve(estimate.covariance[:size, :size], miss[:size])
                 holds_truth[index, column] = squared < chi2.ppf(0.95, size)
     return Followed(np.array(states), errors, holds_truth)
+
+
+def follow_carried(built, parts):
+    return follow(built, [scan for part in parts for scan in part], odometry_without_jumps(*parts))

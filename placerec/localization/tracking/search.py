@@ -86,7 +86,9 @@ class Search:
                     is_known = index < len(tracks)
                     if new.fits and (is_known or self._is_credible(new, sighting, tracks, expected, held)):
                         tracks[index : index + 1] = [tracks[index] if is_known and tracks[index].fits else new]
-                        votes[index] = max(votes.get(index, 0.0), sighting.votes)
+                        # Only the search of the whole map can confirm a pose that fits worse than the old track did.
+                        counts = expected is None or not is_clearly_better(self._share_to_beat or 0.0, new.share)
+                        votes[index] = max(votes.get(index, 0.0), sighting.votes * counts)
                 if 1 in votes.values():
                     break
         novelty = min(max(self._views, _MIN_NOVELTY * (1 in votes.values())), 1)

@@ -21,7 +21,7 @@ _GOOD_SHARE = 0.85  # With less on the nearest pass, the other passes are asked 
 _MAX_DROP = 0.18  # A track is in doubt if its share falls by this much.
 _MAX_SUDDEN_LAG, _ODD_STEP_LAG, _RECOVERED_LAG = 0.6, 0.4, 0.2  # So it is if it lags so far behind its usual share.
 _MAX_DOUBTED = 3  # scans, after which only a search can confirm the track again
-_REVIEW_DROP = 0.15  # If the usual share falls this far below its best, other places are searched again.
+_REVIEW_DROP = 0.12  # If the usual share falls this far below its best, other places are searched again.
 _MEMORY = 0.3  # the weight of each new scan in the usual share
 # A narrow sensor often faces what the map has never seen. Odometry may carry it on for so many metres and scans.
 _MAX_COASTING = 15.0, 30
@@ -44,7 +44,7 @@ class Track:
     doubted: int = 0  # scans since it has suddenly begun to fit worse
     has_jumped: bool = False  # whether the odometry rules its last step out, so that the next scan must bear it out
     coasted: tuple[float, int] = 0.0, 0  # the metres and the scans since one last fitted, if that is excused
-    is_narrow: bool = False  # whether the last scan that showed anything was
+    is_narrow: bool = False  # whether the sensor is, by the last scan that showed anything
     blind: int = 0  # scans in a row that showed nothing
     lag: float = 0.0  # behind its best rival
 
@@ -91,17 +91,14 @@ class Track:
             return moved if self.is_narrow else replace(moved, share=0.0)
         found = moved.registered(sample, local_map)
         has_jumped = motion.is_surprising(T_step := np.linalg.inv(self.belief.T) @ found.belief.T)
-        found, drop = (
-            replace(found, has_jumped=has_jumped, is_narrow=sample.is_narrow, coasted=(0.0, 0)),
-            self.usual_share - found.share,
-        )
+        found = replace(found, has_jumped=has_jumped, is_narrow=sample.is_narrow, coasted=(0.0, 0))
+        drop = self.usual_share - found.share
         if sample.is_narrow and motion.is_corroborated and not self.is_in_doubt:
             if found.share < _MIN_SHARE and local_map.covers(found.belief.T[:3, 3]):
                 found = replace(found, coasted=(self.coasted[0] + length_of(step.T), self.coasted[1] + 1))
         elif drop > _MAX_DROP or lag_behind(self.usual_share, found.share) > self._max_lag(motion, T_step):
-            return replace(
-                found, doubted=self.doubted + 1, is_confirmed=found.is_confirmed and self.doubted < _MAX_DOUBTED
-            )
+            is_confirmed = found.is_confirmed and self.doubted < _MAX_DOUBTED
+            return replace(found, doubted=self.doubted + 1, is_confirmed=is_confirmed)
         usual_share = self.usual_share - _MEMORY * drop
         return replace(found, doubted=0, usual_share=usual_share, best_share=max(self.best_share, usual_share))
 

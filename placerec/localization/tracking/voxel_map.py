@@ -19,7 +19,6 @@ _RADIUS_VOXELS = 3.5  # how far away those may lie
 _MAX_WEIGHT = 20.0  # of a voxel's mean, so that it can still follow a change
 # A point's own cell comes first, since the nearest points that it holds rule out most of the others.
 _AROUND = np.array(sorted(np.ndindex(3, 3, 3), key=lambda cell: sum(abs(each - 1) for each in cell))) - 1
-_LOWEST_BIT = np.array([(byte & -byte).bit_length() - 1 for byte in range(256)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,9 +122,9 @@ def _surfaces(state: tuple, points: np.ndarray, T: np.ndarray) -> np.ndarray:
             if slot < 0 or used[group, slot] < oldest:
                 continue
             used[group, slot] = clock
-            bits = np.int64(filled[group, slot])
-            while bits:
-                voxel, bits = _LOWEST_BIT[bits], bits & bits - 1
+            for voxel in range(8):
+                if not filled[group, slot] >> voxel & 1:
+                    continue
                 dx = i + means[group, slot, voxel, 0] - u
                 dy = j + means[group, slot, voxel, 1] - v
                 dz = k + means[group, slot, voxel, 2] - w
