@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import math
 from pathlib import Path
 
 from placerec.commands.drive_options import require_writable
@@ -82,8 +81,7 @@ def _export_map(options: argparse.Namespace, product: str, outputs: list[Path]) 
     suffix = out.suffix.lower()
     if product == "grid":
         max_height = DEFAULT_MAX_HEIGHT if options.max_height is None else options.max_height
-        z_range = options.z_range or (-math.inf, math.inf)
-        grid = occupancy_grid(places, options.resolution or DEFAULT_RESOLUTION, max_height, z_range)
+        grid = occupancy_grid(places, options.resolution or DEFAULT_RESOLUTION, max_height, options.z_range)
         require_writable(outputs, options.overwrite)  # minutes may have passed
         write_nav2_map(out, grid)
         return f"{grid.log_odds.shape[1]} × {grid.log_odds.shape[0]} cells of {grid.resolution:g} m"

@@ -18,6 +18,8 @@ from placerec.geometry.camera import Camera
 from placerec.geometry.transforms import path_lengths
 from placerec.io.broken import BrokenFile
 
+NO_POSES = "none"  # the `pose_origin` of a drive that was read without poses. They are all the identity.
+
 
 class WithheldPoses(DataError):
     """A dataset's drive has no poses, as in a test split. That is no fault in a download of the whole dataset."""
@@ -226,4 +228,5 @@ class Drive:
     def summary(self) -> str:
         skipped = f", {self.skipped} skipped for lack of a scan or a pose" if self.skipped else ""
         scans = f"; scans from {self.scan_origin}" if self.scan_origin else ""
-        return f"{self.name}: {len(self)} frames found{skipped}; poses from {self.pose_origin}{scans}"
+        poses = "no poses are used" if self.pose_origin == NO_POSES else f"poses from {self.pose_origin}"
+        return f"{self.name}: {len(self)} frames found{skipped}; {poses}{scans}"

@@ -12,7 +12,7 @@ import numpy as np
 
 from placerec.errors import ConfigError, DataError
 from placerec.exporting.free_space import MIN_HEIGHT, find_free_space, sectors_of
-from placerec.exporting.storeys import StoreyCheck
+from placerec.exporting.storeys import StoreyCheck, on_largest_storey
 from placerec.geometry.scene import Scene
 from placerec.localization.map_frame import in_map, up_in_map
 from placerec.localization.storage.places import Places
@@ -43,13 +43,16 @@ def occupancy_grid(
     places: Places,
     resolution: float = DEFAULT_RESOLUTION,
     max_height: float = DEFAULT_MAX_HEIGHT,
-    z_range: Sequence[float] = (-math.inf, math.inf),
+    z_range: Sequence[float] | None = None,
 ) -> OccupancyGrid:
-    """The grid of the places whose z is within `z_range`. Obstacles count up to `max_height` above the ground."""
+    """The grid of the places whose z is within `z_range`. Obstacles count up to `max_height` above the ground.
+
+    Without `z_range`, it takes every place of a drive, and the views of a merged cloud's largest storey.
+    """
     if not max_height >= 2 * MIN_HEIGHT:
         raise ConfigError(f"`max_height=` must be at least {2 * MIN_HEIGHT} metres, not {max_height:g}.")
     _require_z_up(places)
-    rows, feet = _on_the_ground(places, z_range)
+    rows, feet = _on_the_ground(places, _default_rows(places) if z_range is None else _rows_within(places, z_range))
     window, storeys = _Window(resolution), StoreyCheck(feet)
     corners = np.floor(places.positions[rows, :2] / resolution).astype(np.int64) - window.half
     first = corners.min(axis=0)
@@ -135,8 +138,23 @@ def _require_z_up(places: Places) -> None:
         )
 
 
-def _on_the_ground(places: Places, z_range: Sequence[float]) -> tuple[list[int], np.ndarray]:
-    """The rows within `z_range` that see the ground, and the N×3 points on it under their sensors."""
+def _default_rows(places: Places) -> list[int]:
+    """A cloud has views on every floor, even on ceilings that were scanned through windows. Nobody chose those."""
+    is_view = places.is_rendered()
+    is_chosen, z = ~is_view, places.positions[:, 2]
+    if is_view.any():
+        is_chosen[is_view] = on_largest_storey(places.positions[is_view])
+    if not is_chosen.all():
+        kept, others = z[is_view & is_chosen], z[~is_chosen]
+        log.warning(
+            f"The grid shows the cloud's largest storey: {len(kept)} places with z from {kept.min():.1f} to "
+            f"{kept.max():.1f}. It leaves out {len(others)} with z from {others.min():.1f} to {others.max():.1f}. "
+            "Choose another storey with `z_range=LOW HIGH`."
+        )
+    return np.flatnonzero(is_chosen).tolist()
+
+
+def _rows_within(places: Places, z_range: Sequence[float]) -> list[int]:
     z = places.positions[:, 2]
     chosen = np.flatnonzero((z >= z_range[0]) & (z <= z_range[1])).tolist()
     if not chosen:
@@ -144,6 +162,11 @@ def _on_the_ground(places: Places, z_range: Sequence[float]) -> tuple[list[int],
             f"{places.origin}: has no place within `z_range={z_range[0]:g} {z_range[1]:g}`. "
             f"Their z runs from {z.min():.1f} to {z.max():.1f}."
         )
+    return chosen
+
+
+def _on_the_ground(places: Places, chosen: list[int]) -> tuple[list[int], np.ndarray]:
+    """The chosen rows that see the ground, and the N×3 points on it under their sensors."""
     feet = {}
     for row in chosen:
         scene = places.scene(row)
@@ -158,10 +181,11 @@ def _on_the_ground(places: Places, z_range: Sequence[float]) -> tuple[list[int],
 
 def _two_storeys(places: Places, row: int, rise: float) -> DataError:
     x, y, z = places.positions[row]
+    drift = " If there is only one, the poses drift in height: close their loops first."
     return DataError(
         f"{places.origin}: has two storeys, and a grid shows one. At x {x:.1f}, y {y:.1f} the sensor's z is {z:.1f} on "
-        f"one, and would be {z + rise:.1f} on the other. Choose the places of one with `z_range=LOW HIGH`. "
-        "If there is only one, the poses drift in height: close their loops first."
+        f"one, and would be {z + rise:.1f} on the other. Choose the places of one with `z_range=LOW HIGH`."
+        + ("" if places.is_rendered().all() else drift)
     )
 
 

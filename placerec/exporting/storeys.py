@@ -1,12 +1,34 @@
-"""Noticing that a map has ground above ground, which no 2D grid can show."""
+"""Ground above ground, which no 2D grid can show: noticing it, and choosing one storey of a merged cloud."""
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 _UNDERFOOT = 0.75  # metres from a place, horizontally, within which ground is that which it stands on
 _MIN_STOREY = 2.0  # metres
 # A reflection or a bad pose also shows ground at a wrong height. Another storey is seen so by more places.
 _MIN_WITNESSES, _MIN_SHARE = 3, 0.2
+_LINK = np.array([15.0, 15.0, 1.0])  # the metres along x, y and z within which two views stand on one floor
+_MAX_STEP, _MAX_SLOPE = 1.0, 0.25  # A floor continues another if it rises by no more than these metres and this slope.
+_CELL = 4.0  # metres. A floor's size is the number of cells with a view, since views lie closer together in rooms.
+_AS_LARGE = 0.8  # Of the floors that have this share of the largest one's size, the lowest is taken.
+
+
+def on_largest_storey(positions: np.ndarray) -> np.ndarray:
+    """A mask of those of a cloud's N×3 views that stand on its largest floor, or on ground that continues it."""
+    first, second = KDTree(positions / _LINK).query_pairs(1, output_type="ndarray").T
+    links = coo_array((np.ones(len(first), bool), (first, second)), (len(positions),) * 2)
+    floors = connected_components(links, directed=False)[1]
+    cells = np.unique(np.column_stack([floors, positions[:, :2] // _CELL]).astype(np.int64), axis=0)
+    sizes, heights = np.bincount(cells[:, 0]), np.bincount(floors, positions[:, 2]) / np.bincount(floors)
+    is_kept = floors == np.where(sizes >= _AS_LARGE * sizes.max(), heights, np.inf).argmin()
+    for floor in np.argsort(-sizes, kind="stable"):
+        kept, own = positions[is_kept], positions[floors == floor]
+        distances, nearest = KDTree(kept[:, :2]).query(own[:, :2])
+        if np.median(np.abs(own[:, 2] - kept[nearest, 2]) - _MAX_SLOPE * distances) <= _MAX_STEP:
+            is_kept |= floors == floor
+    return is_kept
 
 
 class StoreyCheck:

@@ -265,6 +265,7 @@ def test_a_drive_without_poses_can_be_read_as_timed_sweeps(tmp_path):
     path = write_bag(tmp_path, "ros1")
     drive = read_recording(path, pose_topic="none", estimate_poses=False)
     assert drive.pose_origin == NO_POSES and (drive.T_world_lidar == np.eye(4)).all()
+    assert "; no poses are used" in drive.summary()
     np.testing.assert_allclose(drive.times - START, SCAN_TIMES, atol=1e-6)
     points, offsets = drive.source.sweep(3)
     np.testing.assert_allclose(offsets, OFFSETS, atol=1e-6)

@@ -9,6 +9,7 @@ from placerec import DataError, Map
 from placerec.cli import main
 from placerec.datasets.recording import read_recording
 from placerec.exporting.grid import occupancy_grid
+from placerec.exporting.storeys import on_largest_storey
 from placerec.geometry.transforms import pose, rotation_from_rpy
 from placerec.geometry.voxels import voxel_downsample
 from placerec.io.scans import read_cloud
@@ -95,13 +96,27 @@ def test_its_places_cover_the_road_and_stay_true_to_the_cloud(run, street_map, t
     assert positions[:, 2].max() < 3.5  # Crowns and roofs are higher.
 
 
-def test_a_grid_shows_one_storey_and_no_route_through_its_walls(house_map):
-    with pytest.raises(DataError, match="two storeys"):
-        occupancy_grid(house_map.places, 0.2)
-    grid = occupancy_grid(house_map.places, 0.1, z_range=(0, 2))
+def test_a_grid_shows_one_storey_and_no_route_through_its_walls(house_map, caplog):
+    with pytest.raises(DataError, match="two storeys") as refused:
+        occupancy_grid(house_map.places, 0.2, z_range=(0, 10))
+    assert "loops" not in str(refused.value)
+    grid = occupancy_grid(house_map.places, 0.1)
+    assert "largest storey" in caplog.text
+    assert np.array_equal(grid.log_odds, occupancy_grid(house_map.places, 0.1, z_range=(0, 2)).log_odds)
     column, row = ((np.array([0, 0.2]) - grid.origin) / grid.resolution).astype(int)
     assert (grid.log_odds[row, column - 50 : column + 50] < 0).all()
     assert (grid.log_odds[row, column + 56 : column + 62] > 0).any()
+
+
+def test_the_largest_storey_follows_a_hill_and_a_gap_but_takes_in_no_roof_or_cellar():
+    def floor(x, y, z, side):
+        steps = np.arange(0, side, 4.0)
+        return np.stack(np.meshgrid(x + steps, y + steps, [z]), axis=-1).reshape(-1, 3)
+
+    hill = np.arange(1, 8)[:, None] * (10, 0, 2) + (36, 0, 0)
+    ground = np.concatenate([floor(0, 0, 0, 40), hill, floor(-200, 0, 1, 20)])
+    others = np.concatenate([floor(0, 0, -3, 16), floor(8, 8, 3, 20), floor(0, 50, 12, 8), floor(-200, 0, 4, 12)])
+    assert on_largest_storey(np.concatenate([ground, others])).tolist() == [True] * len(ground) + [False] * len(others)
 
 
 @pytest.mark.parametrize("degrees", [(0, 0, 30), (90, 0, 0), (-90, 0, 0), (180, 0, 0), (12, -25, 70)])
@@ -157,8 +172,10 @@ def test_tiles_are_told_from_scans(tmp_path, monkeypatch):
     assert not is_cloud(folder_of("narrow", [points[points[:, 0] > 2 * abs(points[:, 1])] for points, _ in scans]))
     in_world = folder_of("registered", [merged([scan]) + UTM for scan in scans])
     assert is_cloud(in_world)
-    (in_world / "poses.txt").touch()
-    assert not is_cloud(in_world)
+    for name in "poses.txt", "graph.g2o", "poses.tum", "drive_0.db3.zstd":
+        (sign := in_world / name).touch()
+        assert not is_cloud(in_world)
+        sign.unlink()
     layers = folder_of("layers", [around_origin[::2], around_origin[1::2]])
     for number, name in enumerate(["CornerMap", "SurfMap"]):
         (layers / f"{number}.pcd").rename(layers / f"{name}.pcd")

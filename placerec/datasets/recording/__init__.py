@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from placerec.datasets.drive import NO_POSES as NO_POSES
 from placerec.datasets.drive import Drive
 from placerec.datasets.pairing import Pairs, Scans, pair_rows, pair_with_file
 from placerec.datasets.recording.assembly import drive_of, source_of, sweep_offsets, with_extrinsic
@@ -22,7 +23,6 @@ from placerec.errors import ConfigError, DataError
 from placerec.io.poses import Trajectory, read_extrinsic
 
 ODOMETRY = "KISS-ICP odometry, which drifts"  # a drive's `pose_origin`
-NO_POSES = "nowhere: the drive has none"  # the `pose_origin` of a drive whose poses are all the identity
 
 
 def read_recording(

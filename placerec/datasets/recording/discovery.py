@@ -28,7 +28,7 @@ _LIO_SAM_PATHS = {"trajectory", "transformations"}
 def find_scans(root: Path, topic: str | None, deskew: bool) -> Scans:
     if not root.exists():
         raise DataError(f"{root}: does not exist. Pass a drive's folder or bag as `root=`.")
-    scan_files, bags = find_files(root, SCAN_SUFFIXES), _find_bags(root)
+    scan_files, bags = find_files(root, SCAN_SUFFIXES), find_bags(root)
     numbered = [path for path in scan_files if re.search(r"\d", path.stem)]
     # A single scan file beside a bag, or files without numbers, are taken to be maps made from it, and are ignored.
     if bags and (topic or (len(numbered) < 2 and find_dump(root) is None)):
@@ -72,7 +72,7 @@ def report_unused_pose_files(root: Path) -> None:
         log.warning(f"{root}: {', '.join(names[:5])} may hold its poses. To use such a file, pass it as `poses=`.")
 
 
-def _find_bags(root: Path) -> list[Path]:
+def find_bags(root: Path) -> list[Path]:
     paths = [root] if root.is_file() else find_files(root, (*STORAGES, ".zstd"))
     # Playing a compressed bag may leave its unpacked files beside it.
     plain = {path for path in paths if path.suffix.lower() in STORAGES}

@@ -7,16 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
+from placerec.datasets.recording.discovery import find_bags
 from placerec.datasets.recording.scan_folder import find_files
+from placerec.datasets.recording.slam_dumps import find_dump
 from placerec.errors import DataError
-from placerec.io.bag_storage import STORAGES
 from placerec.io.clouds import has_return
 from placerec.io.merged_clouds import CLOUD_SUFFIXES, read_chunks
 
 _PAIRS = 6  # of successive files that are looked at
 _MAX_OVERLAP = 0.25  # of the smaller of two tiles' bounding boxes. Tiles may have a buffer around them.
 _FAR_METRES, _FAR_SHARE = 20.0, 0.25  # A scan comes within these metres of its origin, or this share of its own size.
-_POSES = re.compile(r"pose|odom", re.IGNORECASE)
+_POSES = re.compile(r"pose|odom|\.(g2o|tum)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,7 @@ def is_cloud(path: Path) -> bool:
     if path.is_file():
         return path.suffix.lower() in CLOUD_SUFFIXES
     files = find_files(path, CLOUD_SUFFIXES)
-    if not files or find_files(path, (*STORAGES, ".bin", ".npy")):
+    if not files or find_bags(path) or find_files(path, (".bin", ".npy")) or find_dump(path):
         return False
     is_numbered = any(
         re.search(r"\d", each.stem if each.parent == path else each.parent.name + each.stem) for each in files
