@@ -139,7 +139,7 @@ def _require_z_up(places: Places) -> None:
 
 
 def _default_rows(places: Places) -> list[int]:
-    """A cloud has views on every floor, even on ceilings that were scanned through windows. Nobody chose those."""
+    """A cloud has views on every floor, even on ceilings seen through windows, so one storey is chosen."""
     is_view = places.is_rendered()
     is_chosen, z = ~is_view, places.positions[:, 2]
     if is_view.any():

@@ -40,7 +40,7 @@ def stated_units(path: Path) -> np.ndarray | None:
         return None
     with _parsing(path), open_las(path) as reader:
         records = reader.header.vlrs
-        # WKT names the horizontal unit first, and the vertical one last.
+        # WKT ends with the horizontal unit, or with that and then the vertical one if the system is compound.
         factors = [
             float(each) for wkt in records.get("WktCoordinateSystemVlr") for each in _WKT_FACTOR.findall(wkt.string)
         ]

@@ -77,7 +77,7 @@ class RecentScans:
 
 
 def is_joined(points: np.ndarray) -> bool:
-    """Whether points are a submap from `RecentScans.joined`. No sensor gives each point so often."""
+    """Whether points are a submap from `RecentScans.joined`. That repeats each point, as no sensor does."""
     return np.array_equal(points[::DOWNSAMPLED_COUNT], points[DOWNSAMPLED_COUNT - 1 :: DOWNSAMPLED_COUNT])
 
 

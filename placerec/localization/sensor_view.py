@@ -24,7 +24,7 @@ class SensorView:
 
     def __init__(self, samples: Sequence[np.ndarray] = ()) -> None:
         self.mount = Z  # the usual up vector, in the LiDAR's frame
-        self.is_narrow = False  # or sparse
+        self.is_narrow = False  # A sparse sensor counts as narrow too.
         self._ups: list[np.ndarray] = []
         self._views: deque[tuple[np.ndarray, int]] = deque(maxlen=_SAMPLES)  # each scan's beams, and its voxels
         self._is_settled = False
@@ -64,7 +64,7 @@ class SensorView:
 
 
 def _horizon_sectors(beams: np.ndarray) -> int:
-    """Of N×3 level unit vectors."""
+    """How many sectors of the horizon the beams reach. They are N×3 unit vectors in a level frame."""
     x, y, _ = beams[np.abs(beams[:, 2]) < _HORIZON].T
     counts = np.bincount(np.floor(np.arctan2(y, x) * (_SECTORS / math.tau)).astype(np.intp) % _SECTORS)
     return int(np.count_nonzero(counts > len(x) / (20 * _SECTORS)))  # A few returns may be the carrier's, or noise.

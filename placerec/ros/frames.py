@@ -27,7 +27,7 @@ Numbers = tuple[float, ...]  # x, y, z, and a quaternion's x, y, z, w
 
 
 def numbers_of(origin: str, position: Any, quaternion: Any) -> Numbers:
-    """Those of a geometry_msgs Pose or Transform."""
+    """The seven numbers of a geometry_msgs Pose or Transform."""
     numbers = position.x, position.y, position.z, quaternion.x, quaternion.y, quaternion.z, quaternion.w
     if not (math.isfinite(sum(numbers)) and abs(math.hypot(*numbers[3:]) - 1) < 0.01):
         raise DataError(f"{origin}: a pose is not finite, or has no unit quaternion. Check the node that sends it.")

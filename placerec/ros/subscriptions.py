@@ -90,7 +90,7 @@ class ScanSubscription:
             self._arrived.notify()
 
     def _subscribe(self) -> str | None:
-        """Returns why it could not, if so."""
+        """Returns None once it has subscribed, and otherwise the reason why it cannot."""
         kinds = sorted({each.topic_type for each in self._node.get_publishers_info_by_topic(self.topic)})
         if not kinds:
             return "Nothing publishes it. Start the driver, or remap `points` to its topic."

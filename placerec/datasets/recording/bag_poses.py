@@ -39,7 +39,7 @@ def with_bag_poses(
         lambda: _on_topic(scans, chosen),
         lambda: _on_tf(scans, bag_topics.frame_name(world), is_tf, of_vehicle=T_body_lidar is not None),
     ]
-    for read in readers[is_tf:]:
+    for read in readers[1:] if is_tf else readers:
         if (found := read()) is None:
             continue
         origin = f"{found.topic} in {scans.bag.root}"

@@ -61,8 +61,8 @@ class TransformTree:
         """For each frame that is linked to `start`, the frames along the shortest way there."""
         paths, reached = {start: [start]}, [start]
         for frame in reached:
-            for link in self.links:
-                if frame in link and (far := link[link[0] == frame]) not in paths:
+            for parent, child in self.links:
+                if frame in (parent, child) and (far := child if parent == frame else parent) not in paths:
                     paths[far] = [*paths[frame], far]
                     reached.append(far)
         return paths
