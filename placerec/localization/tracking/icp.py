@@ -26,7 +26,8 @@ _NOISE_VOXELS = 0.1  # of a point on a perfect plane
 _LINE_VOXELS = 0.2  # Points that spread less than this across their line, as one beam's do, show no plane.
 _DEPENDENT_POINTS = 4  # so many weigh as one against the prior
 _CLUSTER_VOXELS = 10  # Points this close together err together.
-_INFLATION = 1.6  # of the covariance, so that the 95% ellipsoid holds in simulation
+_MAX_LEVERAGE = 0.6
+_INFLATION = 1.5  # of the covariance, so that the 95% ellipsoid holds in simulation
 _INLIER_VOXELS, _ON_PLANE_VOXELS = 1.5, 0.5  # how far an inlier may lie from a mapped point, and from its plane
 # A motion is fixed if it moves this many points off their planes at this cosine or more.
 _MIN_CONSTRAINTS, _MIN_COSINE = 8, 0.7
@@ -103,7 +104,10 @@ def align(target: VoxelMap, sample: Sample, T_prior: np.ndarray, prior_covarianc
 
     # The sandwich estimator: each cluster's pull on the pose shows how much such a cluster errs.
     residuals = surfaces.residuals + jacobian @ step
-    pulls = np.array([np.bincount(sample.clusters, row) for row in posterior @ (weighted * residuals)])
+    influences = posterior @ weighted
+    pulls = np.array([np.bincount(sample.clusters, row) for row in influences * residuals])
+    # A cluster with much leverage has drawn the pose towards itself, and so hides its error.
+    pulls /= 1 - np.bincount(sample.clusters, (influences.T * jacobian).sum(axis=1)).clip(0, _MAX_LEVERAGE)
     inliers = (surfaces.distances < _INLIER_VOXELS * voxel) & (np.abs(residuals) < _ON_PLANE_VOXELS * voxel)
     inliers &= surfaces.normals.any(axis=1) | (surfaces.distances < voxel)
     share = np.average(inliers, weights=np.where(np.arange(len(points)) < sample.upright, 1, _FLAT_WEIGHT))

@@ -38,13 +38,12 @@ class Motion:
     is_continuous: bool = True  # whether the scan clearly follows the last
     is_sudden: bool = False  # whether it overlaps them much less than usual, as after a jump to a similar place
     is_measured: bool = False  # whether the scans fix all of the first step
-    guess: Belief | None = None  # the step that was predicted, if the scans have measured one
+    guess: Belief | None = None  # the step that was predicted, if the scan was registered to earlier ones
     has_odometry: bool = False  # whether the robot's odometry predicted it
 
-    @property
-    def is_corroborated(self) -> bool:
-        """Whether the scans and the robot's odometry agree on the step."""
-        return self.has_odometry and len(self.steps) == 1 and not self.is_surprising(self.steps[0].T)
+    def is_corroborated(self, T_step: np.ndarray) -> bool:
+        """Whether the robot's odometry agrees with a step, and the scans propose no other."""
+        return self.has_odometry and len(self.steps) == 1 and not self.is_surprising(T_step)
 
     def is_surprising(self, T_step: np.ndarray) -> bool:
         """Whether the robot's odometry rules the step out, so that one of the two is at fault."""
@@ -52,7 +51,11 @@ class Motion:
 
     def is_as_predicted(self, T_step: np.ndarray) -> bool:
         """A vehicle that was carried to a similar place is hardly ever set down so exactly."""
-        return self.guess is not None and bool((separation(self.guess.T, T_step) < _AS_PREDICTED).all())
+        return (
+            self.is_continuous
+            and self.guess is not None
+            and bool((separation(self.guess.T, T_step) < _AS_PREDICTED).all())
+        )
 
 
 class ScanOdometry:
@@ -86,7 +89,7 @@ class ScanOdometry:
             found = self._with_alternatives(first, sample, T_key_scan)
         has_lost_structure = sample.is_open_ground and 10 * sample.upright < len(key.scene.upright)
         if found[0].share < _MIN_OVERLAP or has_lost_structure:
-            return Motion([guess], is_continuous=False, is_sudden=True)
+            return Motion([guess], is_continuous=False, is_sudden=True, guess=guess, has_odometry=T_given is not None)
         is_sudden = lag_behind(self._overlap, found[0].share) > _SUDDEN_LAG
         self._overlap += _MEMORY * (found[0].share - self._overlap)
         steps = [self._step(guess, each) for each in found]

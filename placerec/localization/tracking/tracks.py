@@ -93,7 +93,8 @@ class Track:
         has_jumped = motion.is_surprising(T_step := np.linalg.inv(self.belief.T) @ found.belief.T)
         found = replace(found, has_jumped=has_jumped, is_narrow=sample.is_narrow, coasted=(0.0, 0))
         drop = self.usual_share - found.share
-        if sample.is_narrow and motion.is_corroborated and not self.is_in_doubt:
+        is_measured = motion.is_continuous or found.share >= _MIN_SHARE  # by the last scans, or by the map
+        if sample.is_narrow and is_measured and motion.is_corroborated(T_step) and not self.is_in_doubt:
             if found.share < _MIN_SHARE and local_map.covers(found.belief.T[:3, 3]):
                 found = replace(found, coasted=(self.coasted[0] + length_of(step.T), self.coasted[1] + 1))
         elif drop > _MAX_DROP or lag_behind(self.usual_share, found.share) > self._max_lag(motion, T_step):
