@@ -107,7 +107,7 @@ def align(target: VoxelMap, sample: Sample, T_prior: np.ndarray, prior_covarianc
     influences = posterior @ weighted
     pulls = np.array([np.bincount(sample.clusters, row) for row in influences * residuals])
     # A cluster with much leverage has drawn the pose towards itself, and so hides its error.
-    pulls /= 1 - np.bincount(sample.clusters, (influences.T * jacobian).sum(axis=1)).clip(0, _MAX_LEVERAGE)
+    pulls = pulls / (1 - np.bincount(sample.clusters, (influences.T * jacobian).sum(axis=1)).clip(0, _MAX_LEVERAGE))
     inliers = (surfaces.distances < _INLIER_VOXELS * voxel) & (np.abs(residuals) < _ON_PLANE_VOXELS * voxel)
     inliers &= surfaces.normals.any(axis=1) | (surfaces.distances < voxel)
     share = np.average(inliers, weights=np.where(np.arange(len(points)) < sample.upright, 1, _FLAT_WEIGHT))
