@@ -28,7 +28,7 @@ _CLEARLY_BETTER = 0.1  # A step whose overlap is within this of the best one's i
 _CONFIRMING_OVERLAP = 0.45  # This will do if the odometry agrees.
 _MIN_OVERLAP = 0.35  # Below this, the scans do not show that they follow each other.
 _SLACK = np.array([np.radians(3), 0.5])  # by which a step may lie outside the uncertainty of the odometry
-_AS_PREDICTED = np.radians(0.7), 0.12
+_AS_PREDICTED = np.radians(0.7), 0.12  # Most steps of good odometry are this close to the truth.
 _DRIFT = np.array([np.radians(0.2), 0.015])  # of the scans' own odometry, over 1 m
 
 
