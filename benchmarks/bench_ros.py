@@ -72,9 +72,9 @@ def alone(built, scans):
     return seconds
 
 
-def in_the_node(built, folder, options):
+def in_the_node(built, folder):
     """For each pose: the seconds since the scan's arrival, the CPU's share, and the seconds since it was sent."""
-    rclpy.init(args=["bench", "--ros-args", *(part for each in (*PARAMETERS, *options) for part in ("-p", each))])
+    rclpy.init(args=["bench", "--ros-args", *(part for each in PARAMETERS for part in ("-p", each))])
     node, seconds, start = TrackerNode(built), [], np.zeros(2)
     take, publish = node.scans.take, node.publications.fix
 
@@ -107,14 +107,12 @@ def print_table(title, rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("drive", type=Path, help="a folder of full KITTI scans, with their poses")
-    parser.add_argument("--reliable", action="store_true", help="receive the scans reliably, not best effort")
     options = parser.parse_args()
     built, scans = Map(), route(options.drive)
     for frame in read_recording(options.drive):
         built.add(frame.points, frame.T_world_lidar)
     before = alone(built, scans)
-    overrides = ["qos_overrides./points.subscription.reliability:=reliable"] if options.reliable else []
-    seconds, dropped = in_the_node(built, options.drive, overrides)
+    seconds, dropped = in_the_node(built, options.drive)
     wall, cpu = np.transpose(before[SETTLING:] + alone(built, scans)[SETTLING:])
     from_arrival, node_cpu, from_sending = np.transpose(seconds[SETTLING:])
 

@@ -11,7 +11,6 @@ from typing import Any
 from nav_msgs.msg import Odometry
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
-from rclpy.qos_overriding_options import QoSOverridingOptions
 from rclpy.serialization import serialize_message
 from rosbags.typesys import Stores, get_typestore
 from sensor_msgs.msg import PointCloud2
@@ -23,9 +22,7 @@ from placerec.io.messages import CLOUD_TYPES, LIVOX_TYPES, cloud_from_message, d
 from placerec.ros.frames import FrameTree, matrix_of, numbers_of
 from placerec.ros.health import ERROR, ODOMETRY, SCANS, Health
 
-# These two are the sensor-data profile with other depths. Of the scans, only the newest is of use.
-_SCAN_QOS = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
-_ODOMETRY_QOS = QoSProfile(depth=100, reliability=ReliabilityPolicy.BEST_EFFORT)
+_ODOMETRY_QOS = QoSProfile(depth=100, reliability=ReliabilityPolicy.BEST_EFFORT)  # sensor data, with more depth
 TF_QOS = QoSProfile(depth=100)  # These two are tf2's.
 _TF_STATIC_QOS = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
@@ -63,6 +60,7 @@ class ScanSubscription:
         self.topic = node.resolve_topic_name("points")
         self._node, self._health, self._timeout = node, health, timeout
         self._subscription, self._last_arrival = None, time.monotonic()
+        self._terms: tuple[str, bool] | None = None  # the subscription's type, and whether it is reliable
         self._newest: RawScan | None = None
         self._arrived = threading.Condition()
         _decode(serialize_message(PointCloud2()), "sensor_msgs/msg/PointCloud2")  # The first call generates its code.
@@ -70,10 +68,14 @@ class ScanSubscription:
     def watch(self) -> None:
         """Call this often. It subscribes when it can, and reports a topic that has stalled."""
         obstacle = "Check the driver, the network, and that the publisher's QoS suits."
-        if self._subscription is None:
+        if self._subscription is None or self._has_stalled:  # A new publisher may offer other terms.
             obstacle = self._subscribe() or obstacle
-        if time.monotonic() - self._last_arrival > self._timeout:
+        if self._has_stalled:
             self._health.set(SCANS, ERROR, f"{self.topic}: stalled, with no scan for {self._timeout:g} s. {obstacle}")
+
+    @property
+    def _has_stalled(self) -> bool:
+        return time.monotonic() - self._last_arrival > self._timeout
 
     def take(self, timeout: float) -> RawScan | None:
         with self._arrived:
@@ -91,7 +93,8 @@ class ScanSubscription:
 
     def _subscribe(self) -> str | None:
         """Returns None once it has subscribed, and otherwise the reason why it cannot."""
-        kinds = sorted({each.topic_type for each in self._node.get_publishers_info_by_topic(self.topic)})
+        publishers = self._node.get_publishers_info_by_topic(self.topic)
+        kinds = sorted({each.topic_type for each in publishers})
         if not kinds:
             return "Nothing publishes it. Start the driver, or remap `points` to its topic."
         if (kind := next((each for each in kinds if each in CLOUD_TYPES), None)) is None:
@@ -102,11 +105,18 @@ class ScanSubscription:
             return (
                 f"It carries {kind}, which is not installed. Source the driver's workspace, and start the node again."
             )
-        overrides = QoSOverridingOptions.with_default_policies()
+        # Best effort suits any publisher, but Fast DDS then loses most clouds of a few megabytes.
+        is_reliable = all(each.qos_profile.reliability == ReliabilityPolicy.RELIABLE for each in publishers)
+        if self._terms == (kind, is_reliable):
+            return None
+        if self._subscription is not None:
+            self._node.destroy_subscription(self._subscription)
+        reliability = ReliabilityPolicy.RELIABLE if is_reliable else ReliabilityPolicy.BEST_EFFORT
+        qos = QoSProfile(depth=1, reliability=reliability)  # Only the newest scan is of use.
         self._subscription = self._node.create_subscription(
-            subscribed, "points", partial(self.receive, kind), _SCAN_QOS, qos_overriding_options=overrides, raw=True
+            subscribed, "points", partial(self.receive, kind), qos, raw=True
         )
-        self._last_arrival = time.monotonic()
+        self._terms, self._last_arrival = (kind, is_reliable), time.monotonic()
         return None
 
 

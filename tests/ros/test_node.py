@@ -256,6 +256,17 @@ def test_a_stalled_topic_shows_though_simulated_time_stands_still(robot):
     robot.until_tracking()
 
 
+def test_scans_are_received_as_reliably_as_each_new_publisher_sends_them(robot):
+    def reliabilities():
+        return [each.qos_profile.reliability for each in robot.node.get_subscriptions_info_by_topic("/front/points")]
+
+    for qos in (QoSProfile(depth=5), qos_profile_sensor_data):
+        robot.node.destroy_publisher(robot.points)
+        robot.points = robot.node.create_publisher(PointCloud2, "/front/points", qos)
+        robot.until(lambda qos=qos: reliabilities() == [qos.reliability], lambda: None)
+        robot.until_tracking()
+
+
 @pytest.mark.parametrize(
     ("field", "value", "text"), [("data", b"short", "truncated"), ("fields", [], "not x, y and z")], ids=str
 )
