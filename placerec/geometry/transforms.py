@@ -1,5 +1,7 @@
 """Rigid transforms. `T_a_b` is a 4×4 float64 matrix that maps points from frame b to frame a."""
 
+import math
+
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -34,3 +36,9 @@ def transform_points(T_a_b: np.ndarray, points_b: np.ndarray) -> np.ndarray:
 def path_lengths(positions: np.ndarray) -> np.ndarray:
     """(N,) metres along N×3 positions since the first."""
     return np.cumsum(np.linalg.norm(np.diff(positions, axis=0, prepend=positions[:1]), axis=1))
+
+
+def separation(T_a: np.ndarray, T_b: np.ndarray) -> np.ndarray:
+    """The radians and the metres between two poses."""
+    chord = np.linalg.norm(T_a[:3, :3] - T_b[:3, :3]) / math.sqrt(8)  # the sine of half the angle
+    return np.array([2 * math.asin(min(chord, 1)), math.dist(T_a[:3, 3], T_b[:3, 3])])

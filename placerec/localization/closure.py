@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from placerec.geometry.transforms import separation
 from placerec.geometry.twists import to_twist
 from placerec.geometry.voxels import lengths
 from placerec.localization.consistency import OVERLAP_VOXELS, consistent, contradicts_itself, likeliest_share
@@ -132,8 +133,7 @@ def _loop_near(
         return None
     scan, T_predicted = places.scan(row), np.linalg.inv(T_map_lidar[match]) @ T_map_scan
     found = refine(places.scan(match), scan, Guess(T_predicted), settings)
-    surprise = to_twist(np.linalg.inv(T_predicted) @ found.T_target_source)
-    turn, shift = lengths(surprise.reshape(2, 3))
+    turn, shift = separation(T_predicted, found.T_target_source)
     if turn > _MAX_SURPRISE_TURN or shift > _MAX_SURPRISE_VOXELS * places.voxel or not len(scan.scene.upright):
         return None
     fit = Fit.of(places, match, scan.scene, places.pose(match) @ found.T_target_source, allowed)

@@ -7,9 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from placerec.geometry.scene import reach_of, voxel_for_reach
-from placerec.geometry.transforms import transform_points
-from placerec.geometry.twists import to_twist
-from placerec.geometry.voxels import lengths
+from placerec.geometry.transforms import separation, transform_points
 from placerec.localization.agreement import free_space_share, in_view
 from placerec.localization.describers import Describer
 from placerec.localization.drift import overlap
@@ -47,7 +45,7 @@ class CurrentDrive:
         return self._levelled(query)
 
     def stands_still(self, query: Query, T_last_scan: np.ndarray) -> bool:
-        if self.last_scan is None or (lengths(to_twist(T_last_scan).reshape(2, 3)) > _STILL).any():
+        if self.last_scan is None or (separation(np.eye(4), T_last_scan) > _STILL).any():
             return False
         return overlap(self.last_scan, query.scan(), T_last_scan) > 0.5
 

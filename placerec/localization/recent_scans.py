@@ -8,9 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from placerec.geometry.scene import choose_voxel, thinned_points
-from placerec.geometry.transforms import transform_points
-from placerec.geometry.twists import to_twist
-from placerec.geometry.voxels import downsample_to, lengths, voxel_downsample
+from placerec.geometry.transforms import separation, transform_points
+from placerec.geometry.voxels import downsample_to, voxel_downsample
 from placerec.geometry.weather_filter import DOWNSAMPLED_COUNT
 from placerec.localization.sensor_view import SensorView
 
@@ -82,8 +81,8 @@ def is_joined(points: np.ndarray) -> bool:
 
 
 def _is_new_view(earlier: _Kept, later: _Kept) -> bool:
-    twist = to_twist(np.linalg.inv(earlier.T_odometry_lidar) @ later.T_odometry_lidar)
-    return bool((lengths(twist.reshape(2, 3)) >= (_NEW_TURN, _NEW_VOXELS * later.voxel)).any())
+    apart = separation(earlier.T_odometry_lidar, later.T_odometry_lidar)
+    return bool((apart >= (_NEW_TURN, _NEW_VOXELS * later.voxel)).any())
 
 
 def needs_submaps(scans: Sequence[np.ndarray]) -> bool:

@@ -1,11 +1,11 @@
 """A pose with its uncertainty, as a Kalman filter carries it. Errors are twists in the LiDAR's frame."""
 
-import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
+from placerec.geometry.transforms import separation
 from placerec.geometry.twists import adjoint
 
 BIASES = 2  # the odometry's scale, and its disagreement with the scans
@@ -45,9 +45,3 @@ class Belief:
     def allows(self, T: np.ndarray, slack: np.ndarray) -> bool:
         """Whether a pose is within four standard deviations, plus a `slack` in radians and metres."""
         return bool((separation(self.T, T) <= 4 * self.sigmas + slack).all())
-
-
-def separation(T_a: np.ndarray, T_b: np.ndarray) -> np.ndarray:
-    """The radians and the metres between two poses."""
-    chord = np.linalg.norm(T_a[:3, :3] - T_b[:3, :3]) / math.sqrt(8)  # the sine of half the angle
-    return np.array([2 * math.asin(min(chord, 1)), math.dist(T_a[:3, 3], T_b[:3, 3])])

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from placerec.geometry.transforms import pose
+from placerec.geometry.transforms import pose, separation
 from placerec.geometry.twists import to_twist
 from placerec.localization.drift import is_lift_ride
 from placerec.localization.registration import Guess, PreparedScan, guesses_from_above, refine
-from placerec.localization.tracking.belief import Belief, isotropic, separation
+from placerec.localization.tracking.belief import Belief, isotropic
 from placerec.localization.tracking.icp import Alignment, Sample, align, lag_behind
 from placerec.localization.tracking.step_models import ConstantVelocity, GivenOdometry, length_of
 from placerec.localization.tracking.voxel_map import VoxelMap

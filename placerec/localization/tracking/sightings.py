@@ -1,15 +1,17 @@
 """Poses that a scan or a submap may have, by the steps of `locate`: near an expected pose, or anywhere."""
 
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 
+from placerec.geometry.transforms import separation
 from placerec.localization.candidates import Hypothesis, find_hypotheses
 from placerec.localization.map import Map
 from placerec.localization.query import Query
 from placerec.localization.recent_scans import is_joined
 from placerec.localization.registration import Guess, refine
-from placerec.localization.tracking.belief import Belief, separation
+from placerec.localization.tracking.belief import Belief
 from placerec.localization.verification import Scope, Verdict, verify
 
 SLACK = np.array([np.radians(10), 1.0])  # by which a pose may lie outside the uncertainty of the expected one
@@ -31,24 +33,28 @@ def find_sightings(map: Map, points: np.ndarray, expected: Belief | None, is_nar
     if expected is not None:
         scope.allowed[places.within(expected.T[:3, 3], 4 * expected.sigmas[1] + _NEARBY, [0, 1, 2])] = True
     for query in map.queries(points) if scope.allowed.any() else ():
-        verdict = map.search(query, scope) if expected is None else _search_near(map, query, scope, expected)
+        hypotheses = cache(partial(_hypotheses, map, query, scope, expected))  # Many searches never need them.
+        if expected is None:
+            verdict = map.search(query, scope)
+        else:
+            verdict = _search_near(map, query, scope, expected, hypotheses())
         found = [Sighting(Belief(each.pose(places), each.registration.covariance)) for each in verdict.contenders]
         if winner := verdict.accepted:
             # A submap of trees can beat its rivals in the wrong row, so it must also agree well.
             votes = 1.0 if winner.registration.trusted or not is_joined(points) else UNVERIFIED_VOTES
-            rivals = _distinct(map, query, _hypotheses(map, query, scope, expected), [found[0].pose.T])
+            rivals = _distinct(map, query, hypotheses(), [found[0].pose.T])
             sightings += [Sighting(found[0].pose, votes), *rivals]
             break
         sightings += found
         # What a narrow sensor has mapped shows its back to one that comes the other way, so the two seldom agree.
-        if is_narrow and (best := _distinct(map, query, _hypotheses(map, query, scope, expected), [])):
+        if is_narrow and (best := _distinct(map, query, hypotheses(), [])):
             sightings += [Sighting(best[0].pose, UNVERIFIED_VOTES), *best[1:]]
             break
     return [each for each in sightings if expected is None or expected.allows(each.pose.T, SLACK)]
 
 
-def _search_near(map: Map, query: Query, scope: Scope, expected: Belief) -> Verdict:
-    places, hypotheses = map.places, _hypotheses(map, query, scope, expected)
+def _search_near(map: Map, query: Query, scope: Scope, expected: Belief, hypotheses: list[Hypothesis]) -> Verdict:
+    places = map.places
     row = places.nearest(expected.T[:3, 3], scope.allowed, int(scope.allowed.argmax()))
     correlation = max([map.settings.min_correlation, *(each.guess.correlation for each in hypotheses)])
     as_expected = Hypothesis(row, Guess(np.linalg.inv(places.pose(row)) @ expected.T, correlation))

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from placerec.geometry.transforms import separation
 from placerec.geometry.voxels import lengths
-from placerec.localization.tracking.belief import BIASES, Belief, isotropic, separation
+from placerec.localization.tracking.belief import BIASES, Belief, isotropic
 
 
 class GivenOdometry:

@@ -10,10 +10,11 @@ import numpy as np
 
 from placerec.errors import DataError
 from placerec.geometry.scene import ThinnedScan, reach_of, voxel_for_reach
+from placerec.geometry.transforms import separation
 from placerec.geometry.twists import moved_covariance, world_covariance
 from placerec.localization.map import Map, as_pose
 from placerec.localization.map_frame import up_in_map
-from placerec.localization.tracking.belief import Belief, separation
+from placerec.localization.tracking.belief import Belief
 from placerec.localization.tracking.icp import Sample
 from placerec.localization.tracking.inputs import Start, as_sweep, start_belief
 from placerec.localization.tracking.local_map import LocalMap

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from placerec.localization.tracking.belief import Belief, isotropic, separation
+from placerec.geometry.transforms import separation
+from placerec.localization.tracking.belief import Belief, isotropic
 from placerec.localization.tracking.icp import Sample, align, lag_behind
 from placerec.localization.tracking.local_map import LocalMap
 from placerec.localization.tracking.scan_odometry import Motion
