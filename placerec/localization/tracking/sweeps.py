@@ -24,14 +24,14 @@ class Sweeps:
         self, points: np.ndarray, offsets: np.ndarray | None, time: float | None, T_given: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
         """The deskewed N×4 points, the step by the given odometry if there is one, and that at the last velocity."""
-        has_sweep = offsets is not None and len(offsets) > 0
+        offsets = offsets if len(points) else None
         if time is not None and self._time is not None and time > self._time:
             self._elapsed = time - self._time
-        elif offsets is not None and has_sweep and (time is None or self._time is None):
+        elif offsets is not None and (time is None or self._time is None):
             self._elapsed = float(np.ptp(offsets)) or _USUAL_PERIOD
         self._time, last, self._middle, self.T_middle_stamp = time, self._T_given, 0.0, np.eye(4)
 
-        if offsets is not None and has_sweep:
+        if offsets is not None:
             velocity, self._middle = self._twist / self._period, float(offsets.min() + offsets.max()) / 2
             if T_given is not None and last is not None and _is_plausible(given := self._velocity(last[0], T_given)):
                 velocity = given
