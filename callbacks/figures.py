@@ -22,11 +22,12 @@ class TrainingFigures:
     """Draws figures for the first and the last validation, and in between at most once every two minutes."""
 
     def __init__(self) -> None:
-        self._undrawn: tuple[Sequence[Outcome], int] | None = None  # the latest outcomes and their step
+        self._undrawn: tuple[Sequence[Outcome], bool, bool, int] | None = None  # what was added last, and its step
         self._drawn_at = -np.inf
 
-    def add(self, trainer: Trainer, outcomes: Sequence[Outcome]) -> None:
-        self._undrawn = outcomes, trainer.global_step
+    def add(self, trainer: Trainer, outcomes: Sequence[Outcome], has_curves: bool, has_all_sets: bool) -> None:
+        """Precision needs every query, and recall by heading every set. Without those they are not drawn."""
+        self._undrawn = outcomes, has_curves, has_all_sets, trainer.global_step
         if time.monotonic() - self._drawn_at >= _SECONDS_BETWEEN_DRAWINGS:
             self.draw(trainer)
 
@@ -34,11 +35,11 @@ class TrainingFigures:
         """Draw the latest validation, unless that has been done."""
         if not self._undrawn:
             return
-        (outcomes, step), self._undrawn = self._undrawn, None
+        (outcomes, has_curves, has_all_sets, step), self._undrawn = self._undrawn, None
         for writer in tensorboard_writers(trainer):
             drawn = {
                 "recall_at_n": charts.recall_chart(outcomes),
-                "precision_recall": charts.precision_recall_chart(outcomes),
+                **({"precision_recall": charts.precision_recall_chart(outcomes)} if has_curves else {}),
                 **{f"{each.protocol.name}/route": route_chart(each) for each in outcomes[:_MAX_ROUTES]},
             }
             for tag, chart in drawn.items():
@@ -46,7 +47,7 @@ class TrainingFigures:
             for each in outcomes[:_MAX_ROUTES]:
                 if (mosaic := retrieval_mosaic(each)) is not None:
                     writer.add_image(f"val/{each.protocol.name}/query_retrieved_true", mosaic, step, dataformats="HWC")
-            for group in by_heading(outcomes):
+            for group in by_heading(outcomes) if has_all_sets else ():
                 if group.queries:
                     writer.add_scalar(f"val_recall@1_by_heading/{group.name}", group.at_1, step)
         self._drawn_at = time.monotonic()

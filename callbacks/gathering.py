@@ -35,7 +35,7 @@ class DescriptorGatherer(Callback):
     on_test_batch_end = on_predict_batch_end = on_validation_batch_end
 
     def gather(self, trainer: Trainer) -> np.ndarray:
-        """The descriptors of the datamodule's `evaluation_frames` on every rank: frames × D, NaN for unusable ones."""
+        """The descriptors of the datamodule's `evaluation_frames` on every rank: frames × D, NaN if there is none."""
         descriptors, self._table = self._table, None
         assert descriptors is not None, "every rank has at least one batch"
         if trainer.world_size > 1:

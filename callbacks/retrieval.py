@@ -1,5 +1,6 @@
 """Scoring retrieval at the end of validation and test, and saving descriptors after prediction."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from callbacks.gathering import DescriptorGatherer
 from callbacks.report import write_report
 from callbacks.results import WEATHER_KEYS, by_weather, headline, provenance
 from callbacks.scoring import Scored, Scorer
+from callbacks.validation_plan import ValidationPlan
 from placerec.errors import ConfigError
 from placerec.methods.base import Method
 from placerec.methods.interface import Data, Results, data_of
@@ -23,8 +25,11 @@ from placerec.retrieval.evaluation import metric_names
 from placerec.retrieval.exchange import frame_arrays
 from placerec.retrieval.reranking import Reranker
 from placerec.retrieval.sequences import MAX_LENGTH
+from placerec.training.monitoring import watched_figures
 from placerec.training.results import ResultFolder
 from placerec.training.runs import CANDIDATES_FILE, CURVES_FILE, DESCRIPTORS_FILE, VALIDATION
+
+log = logging.getLogger("placerec")
 
 
 class RetrievalEvaluation(DescriptorGatherer):
@@ -39,6 +44,8 @@ class RetrievalEvaluation(DescriptorGatherer):
             `test` describes, within bounds. 0: no sweep.
         radii: Further radii in metres, at which the same search is also scored, as `recall@1_within_10m` and so on.
         sequence: Also match the stretch of this many metres around each query, as `recall@N_sequence`.
+        full_validation: During `fit`, describe every validation frame and log every figure. Otherwise the frames
+            that cannot change a monitored figure are left out, and so are the figures that need them.
     """
 
     def __init__(
@@ -49,6 +56,7 @@ class RetrievalEvaluation(DescriptorGatherer):
         yaw_queries: int | None = None,
         radii: Sequence[float] = (),
         sequence: float | None = None,
+        full_validation: bool = False,
     ) -> None:
         super().__init__()
         self.verify, self.report, self.yaw_queries = verify, report, yaw_queries
@@ -64,6 +72,8 @@ class RetrievalEvaluation(DescriptorGatherer):
         if self.recall_at[0] < 1:
             raise ConfigError(f"`recall_at=` must hold numbers from 1 up, not {self.recall_at[0]}.")
         self.results: Results = {}
+        self.full_validation = full_validation
+        self._plan: ValidationPlan | None = None  # None unless a `fit` is running that validates only a part
 
     def logged_keys(self, data: Data) -> set[str]:
         """The figures that validation logs, and so can be monitored. The datamodule must have been set up."""
@@ -71,6 +81,28 @@ class RetrievalEvaluation(DescriptorGatherer):
         sets = [f"{protocol.name}/{name}" for protocol in data.protocols for name in names if len(data.protocols) > 1]
         weathers = [f"{weather}/{key}" for weather in by_weather(data.protocols) for key in WEATHER_KEYS]
         return {f"val/{key}" for key in (*names, *sets, *weathers)}
+
+    def needed_rows(self, data: Data) -> np.ndarray:
+        return self._plan.rows if self._plan else np.arange(len(data.evaluation_frames))
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._plan = None
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """By now the schedulers, which may monitor a figure too, exist, and the validation loader does not yet."""
+        watched = watched_figures(trainer, known=RetrievalEvaluation)
+        if self.full_validation or not watched or not trainer.enable_validation:
+            return
+        data = data_of(trainer)
+        figures = {key for key in watched if key.startswith("val")} or {"val/recall@1"}
+        if figures <= self.logged_keys(data):
+            self._plan = ValidationPlan.for_figures([key.removeprefix("val/") for key in figures], data)
+        if self._plan:
+            log.info(
+                f"Validating on the {len(self._plan.rows):,} of {len(data.evaluation_frames):,} frames that can change "
+                f"{', '.join(sorted(figures))}. Figures that need the others are not logged, unless you pass "
+                "--evaluation.full_validation true."
+            )
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         if self.report and trainer.global_step == batch_idx == 0:
@@ -84,7 +116,8 @@ class RetrievalEvaluation(DescriptorGatherer):
         if trainer.state.fn != "fit" and trainer.is_global_zero:
             self._save(ResultFolder(Path(trainer.default_root_dir) / VALIDATION), sets)
         if self.report:
-            self._figures.add(trainer, [each.outcome() for each in sets])
+            has_all_sets = len(sets) == len(data_of(trainer).protocols)
+            self._figures.add(trainer, [each.outcome() for each in sets], self._has_curves, has_all_sets)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._figures.draw(trainer)
@@ -118,6 +151,10 @@ class RetrievalEvaluation(DescriptorGatherer):
 
         return Verifier(by_signature=isinstance(method.preprocess, FourierDescriptor))
 
+    @property
+    def _has_curves(self) -> bool:
+        return not self._plan or self._plan.has_all_queries
+
     def _score(self, trainer: Trainer, method: Method, stage: str, descriptors: np.ndarray) -> list[Scored]:
         """Log the metrics, and keep them in `results`."""
         data, in_fit = data_of(trainer), trainer.state.fn == "fit"
@@ -126,8 +163,9 @@ class RetrievalEvaluation(DescriptorGatherer):
             scorer = replace(scorer, radii=self.radii, sequence=self.sequence)
         if stage == "test":
             scorer = replace(scorer, reranker=self.reranker(method), scores_poses=self.verify)
-        sets = [scorer(protocol, descriptors) for protocol in data.protocols]
-        means = headline(data.protocols, {each.protocol.name: each.metrics for each in sets})
+        protocols = self._plan.sets if self._plan else data.protocols
+        sets = [scorer(protocol, descriptors) for protocol in protocols]
+        means = headline(protocols, {each.protocol.name: each.metrics for each in sets})
         per_set = {
             f"{each.protocol.name}/{key}": value
             for each in sets
@@ -146,10 +184,14 @@ class RetrievalEvaluation(DescriptorGatherer):
             **per_set,
             **{f"{each.name}/task": each.task_id for each in data.protocols if not in_fit},
         }
+        logged = means | per_set if len(data.protocols) > 1 else means
+        if self._plan:
+            logged = {key: value for key, value in logged.items() if self._plan.gives(key)}
+            self.results = dict(logged)
         # Every rank holds the same figures, so the reduction that Lightning asks for is their maximum.
-        for key, value in (means | per_set if len(sets) > 1 else means).items():
+        for key, value in logged.items():
             method.log(f"{stage}/{key}", float(value), prog_bar=key == "recall@1", sync_dist=True, reduce_fx="max")
-        for each in sets:
+        for each in sets if self._has_curves else ():
             log_curve(trainer, f"{stage}/{each.protocol.name}/pr_curve", each.evaluation.curve)
         return sets
 

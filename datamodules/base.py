@@ -27,7 +27,7 @@ from placerec.datasets.sensor import Sensor
 from placerec.errors import ConfigError, DataError, PlacerecError, require_positive
 from placerec.geometry.augmentation import Augmentation
 from placerec.methods.history import TrainingHistory
-from placerec.methods.interface import MethodInputs, Results
+from placerec.methods.interface import MethodInputs, Results, Selective
 from placerec.retrieval.matching import MatchRule, TrainingLabels
 from placerec.retrieval.protocol import Protocol
 from placerec.simulation.output import is_synthetic
@@ -162,6 +162,12 @@ class PlaceDataModule(LightningDataModule, ABC):
     def evaluation_rows(self, drive: Drive) -> np.ndarray:
         """(N,) the indices in `evaluation_frames` of a protocol's database or queries."""
         return np.concatenate([self.described.numbers_of(part) for part in parts_of(drive)])
+
+    def rows_to_describe(self) -> np.ndarray:
+        """The rising indices of those `evaluation_frames` that the callbacks need. Outside `fit` they need all."""
+        callbacks = self._attached_trainer.callbacks  # type: ignore[attr-defined]
+        needed = [each.needed_rows(self) for each in callbacks if isinstance(each, Selective)]
+        return np.unique(np.concatenate(needed)) if needed else np.arange(len(self.described))
 
     def history_after_fit(self, before: TrainingHistory) -> TrainingHistory:
         return before.extended(self.trained_drives, drives_of(self._split[1]), self.synthetic)
@@ -307,7 +313,7 @@ class PlaceDataModule(LightningDataModule, ABC):
         return loader_of(batches, trainer, self.num_workers, mine if self.sampling.mined_negatives else None)
 
     def val_dataloader(self) -> DataLoader:
-        batches = EvaluationBatches(self.described, self._method.preprocess, self.batch_size)
+        batches = EvaluationBatches(self.described, self._method.preprocess, self.batch_size, self.rows_to_describe())
         return loader_of(batches, self._attached_trainer, self.num_workers)
 
     def test_dataloader(self) -> DataLoader:

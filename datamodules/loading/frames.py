@@ -141,15 +141,18 @@ class Batches(Dataset, ABC):
 
 
 class EvaluationBatches(Batches):
-    """Every frame once, in order, with its number in the table as `frames`."""
+    """The frames with these `numbers`, or else all, in order. A batch holds their numbers as `frames`."""
 
-    def __init__(self, table: FrameTable, preprocess: Preprocessor, batch_size: int) -> None:
+    def __init__(
+        self, table: FrameTable, preprocess: Preprocessor, batch_size: int, numbers: np.ndarray | None = None
+    ) -> None:
         self.table, self.preprocess, self.batch_size = table, preprocess, batch_size
+        self.numbers = np.arange(len(table)) if numbers is None else numbers
 
     def __len__(self) -> int:
-        return -(-len(self.table) // self.batch_size)
+        return -(-len(self.numbers) // self.batch_size)
 
     def batch(self, epoch: int, step: int) -> Batch:
-        numbers = range(step * self.batch_size, min((step + 1) * self.batch_size, len(self.table)))
+        numbers = self.numbers[step * self.batch_size : (step + 1) * self.batch_size].tolist()
         inputs = [load_input(*self.table.frames[number], self.preprocess) for number in numbers]
         return stack_inputs(inputs, self.preprocess) | {"frames": torch.tensor(numbers)}

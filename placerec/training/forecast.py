@@ -57,7 +57,7 @@ class Forecast(Callback):
         if len(inputs := batch["inputs"]) >= _FRAMES_WORTH_A_TRIAL:
             frame = _seconds_a_frame(pl_module, inputs)
             if (step := frame * len(inputs) / trainer.world_size) > _SECONDS_TO_TIME:
-                validation = frame * len(data_of(trainer).evaluation_frames) / trainer.world_size
+                validation = frame * len(data_of(trainer).rows_to_describe()) / trainer.world_size
                 basis = f"describing one frame takes {_duration(frame)}, and a step has {len(inputs)}"
                 self._estimate(trainer, step, validation, basis, "very roughly")
 

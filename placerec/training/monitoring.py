@@ -18,12 +18,18 @@ from placerec.files import writing
 from placerec.methods.interface import Evaluator, data_of
 from placerec.training import runs
 from placerec.training.lightning_internals import HookedCheckpoint, logged_in_training
+from placerec.training.ranks import from_all_ranks
 
 log = logging.getLogger("placerec")
 
 _HOOKS_THAT_MAY_LOG = (
     *("validation_step", "on_validation_batch_end", "on_validation_epoch_end"),
     *("on_train_batch_start", "on_train_batch_end", "on_train_epoch_end"),
+)
+_HOOKS_THAT_MAY_READ = (
+    *(name for name in dir(Callback) if name.startswith("on_")),
+    "validation_step",
+    "lr_scheduler_step",
 )
 
 
@@ -101,11 +107,35 @@ class CheckMonitors(Callback):
                 _refuse(monitor, self._keys | logged)
 
 
+def watched_figures(trainer: Trainer, known: type[Callback]) -> set[str] | None:
+    """The logged figures on which checkpoints, early stopping and schedulers depend, on any rank.
+
+    None if a user's code runs in a hook, where it could read any. A callback of exactly the `known` class reads none.
+    """
+    callbacks = [each for each in trainer.callbacks if type(each) is not known]  # type: ignore[attr-defined]
+    names = [getattr(each, "monitor", None) for each in (*callbacks, *trainer.lr_scheduler_configs)]
+    for each in callbacks:
+        if isinstance(each, ModelCheckpoint):  # It would put 0 into a file's name for a figure that is not logged.
+            names += re.findall(r"\{(.*?)[:}]", each.filename or "")
+    own: list[str | None] = [name for name in names if name]
+    packages = {_package(type(each)) for each in callbacks}
+    for hooked in (trainer.lightning_module, *callbacks):
+        packages |= _packages_of_hooks(hooked, _HOOKS_THAT_MAY_READ)
+    everywhere = from_all_ranks(trainer, [None] if packages - {"lightning", "placerec"} else own)
+    return None if None in everywhere else set(filter(None, everywhere))
+
+
+def _package(code: object) -> str:
+    return getattr(code, "__module__", "").partition(".")[0]
+
+
+def _packages_of_hooks(hooked: object, names: Collection[str]) -> set[str]:
+    return {_package(hook) for name in names if (hook := getattr(hooked, name, None))}
+
+
 def _may_log_its_own(hooked: object) -> bool:
     """Whether a user's code runs where it could log a figure that nothing announces."""
-    hooks = (getattr(hooked, name, None) for name in _HOOKS_THAT_MAY_LOG)
-    packages = {getattr(hook, "__module__", "").partition(".")[0] for hook in hooks if hook}
-    return bool(packages - {"lightning", "placerec", "callbacks"})
+    return bool(_packages_of_hooks(hooked, _HOOKS_THAT_MAY_LOG) - {"lightning", "placerec", "callbacks"})
 
 
 def _refuse(monitor: str, logged: Collection[str]) -> None:

@@ -23,7 +23,7 @@ def _under(group: str, names: str) -> tuple[str, ...]:
 NEUTRAL = (
     *_under("data", "num_workers batch_size check_poses"),
     *_under("model", "cache_latents objective.chunk_size weights.mobile_sam"),
-    *_under("evaluation", "report yaw_queries"),
+    *_under("evaluation", "report yaw_queries full_validation"),
     *_under("trainer", "accelerator devices strategy num_nodes plugins default_root_dir num_sanity_val_steps"),
     *_under("trainer", "detect_anomaly logger log_every_n_steps enable_progress_bar enable_model_summary profiler"),
 )

@@ -51,7 +51,7 @@ def pooled(table, column="Recall@1"):
 
 
 def test_fit_draws_and_test_reports_in_the_same_run(towns, run, caplog):
-    weather = "--data.weather.fog", "light"
+    weather = "--data.weather.fog", "light", "--evaluation.full_validation", "true"
     folder = Path(run("fit", *tiny(towns), *weather, *REPORT, "--trainer.max_epochs", 3).strip())
     events = EventAccumulator(str(folder), {"images": 0, "scalars": 0}).Reload()
     for tag in ("val/recall_at_n", "val/precision_recall", "val/02/fog/route", "val/02/fog/query_retrieved_true"):
