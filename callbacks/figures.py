@@ -8,6 +8,7 @@ import numpy as np
 from lightning import Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
+from placerec.methods.preprocessing import Preprocessor
 from placerec.reporting import charts
 from placerec.reporting.mosaics import input_mosaic, retrieval_mosaic
 from placerec.reporting.outcome import Outcome, by_heading
@@ -53,11 +54,11 @@ class TrainingFigures:
         self._drawn_at = time.monotonic()
 
 
-def draw_inputs(trainer: Trainer, batch: dict[str, Any]) -> None:
+def draw_inputs(trainer: Trainer, preprocess: Preprocessor, batch: dict[str, Any]) -> None:
     """Draw a training batch's first network inputs, and their clear-weather versions if the batch has them."""
     for writer in tensorboard_writers(trainer):
         for key in {"inputs", "clear"} & batch.keys():
-            mosaic = input_mosaic(batch[key][:_MAX_INPUTS].float().cpu().numpy())
+            mosaic = input_mosaic(preprocess.pictures(batch[key][:_MAX_INPUTS].cpu().numpy()).astype(np.float32))
             writer.add_image(f"train/{key}", mosaic, trainer.global_step, dataformats="HWC")
 
 

@@ -106,7 +106,7 @@ class RetrievalEvaluation(DescriptorGatherer):
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         if self.report and trainer.global_step == batch_idx == 0:
-            draw_inputs(trainer, batch)
+            draw_inputs(trainer, cast(Method, pl_module).preprocess, batch)
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         descriptors = self.gather(trainer)

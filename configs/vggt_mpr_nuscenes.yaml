@@ -10,6 +10,6 @@ data:
   init_args:
     sampling: {places: 12, positives: 2}
     batch_size: 4
-    num_workers: 3  # each keeps two batches of over 0.5 GB in shared memory
+    num_workers: 3  # each keeps two batches of over 0.1 GB in shared memory
 trainer:
   max_epochs: 20

@@ -96,16 +96,19 @@ def stack_inputs(inputs: Sequence[Input], preprocess: Preprocessor) -> Batch:
 
 
 def _stacked(inputs: Sequence[np.ndarray], preprocess: Preprocessor) -> np.ndarray:
-    if preprocess.padding is not None:
-        longest = max(1, *map(len, inputs))
-        widths = ([(0, longest - len(each))] + [(0, 0)] * (each.ndim - 1) for each in inputs)
-        inputs = [np.pad(each, w, constant_values=preprocess.padding) for each, w in zip(inputs, widths, strict=True)]
-    if len(shapes := sorted({each.shape for each in inputs})) > 1:
+    padding = preprocess.padding
+    length = () if padding is None else (max(1, *map(len, inputs)),)
+    if len(shapes := sorted({length + each.shape[len(length) :] for each in inputs})) > 1:
         raise ConfigError(
             f"{type(preprocess).__name__} made inputs of the shapes {shapes[0]} and {shapes[-1]}. Only their first "
             "axis may vary, and only if the class sets `padding`."
         )
-    return np.stack(inputs)
+    if padding is None:
+        return np.stack(inputs)
+    stacked = np.empty((len(inputs), *shapes[0]), np.result_type(*{each.dtype for each in inputs}))
+    for row, each in zip(stacked, inputs, strict=True):
+        row[: len(each)], row[len(each) :] = each, padding
+    return stacked
 
 
 def _checked(frame: Frame, drive: Drive, preprocess: Preprocessor) -> Frame:

@@ -4,10 +4,13 @@ Only placerec's code is hashed. What a user's code makes is kept for one command
 """
 
 import hashlib
+import io
+import math
 import os
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from tokenize import TokenError
 from types import SimpleNamespace
@@ -20,7 +23,17 @@ from placerec.cache.notices import warn_once
 from placerec.cache.own_code import is_own, source_hash
 from placerec.files import replacing
 
-__all__ = ["Entry", "cache_root", "cached_array", "command", "digest", "is_own", "pending_warning", "warn_once"]
+__all__ = [
+    "Entry",
+    "cache_root",
+    "cached_array",
+    "command",
+    "digest",
+    "is_own",
+    "pending_warning",
+    "record",
+    "warn_once",
+]
 
 
 def cache_root() -> Path:
@@ -39,7 +52,7 @@ def digest(parts: Iterable[object]) -> str:
         text = (f"{part.dtype.str}{part.shape}" if isinstance(part, np.ndarray) else repr(part)).encode()
         hasher.update(len(text).to_bytes(8) + text)
         if isinstance(part, np.ndarray):
-            hasher.update(part.tobytes())
+            hasher.update(part.data if part.dtype == np.uint8 and part.flags.c_contiguous else part.tobytes())
     return hasher.hexdigest()[:32]
 
 
@@ -48,6 +61,11 @@ def cached_array(kind: str, key: Iterable[object], compute: Callable[[], np.ndar
     entry = Entry(kind, key)
     array = entry.read()
     return entry.write(compute()) if array is None else array
+
+
+def record(**arrays: np.ndarray) -> np.ndarray:
+    """Arrays as the fields of one, so that they share an entry."""
+    return np.array(tuple(arrays.values()), [(name, array.dtype, array.shape) for name, array in arrays.items()])
 
 
 class Entry:
@@ -67,7 +85,7 @@ class Entry:
         self.path: Path | None = None
         if self.code and is_own(parts):
             name = digest([self.code, *parts])
-            self.path = self.root / kind / name[:2] / f"{name}.npy"
+            self.path = self.root / f"{kind}/{name[:2]}/{name}.npy"
         elif command.token:
             # A `repr` may show a memory address, which differs between loader workers.
             name = digest(part if is_own(part) else re.sub(r" at 0x\w+", "", repr(part)) for part in parts)
@@ -79,7 +97,7 @@ class Entry:
         with suppress(OSError):
             os.utime(self.path)  # Eviction takes the modification time as the time of last use.
         try:
-            return np.load(self.path)
+            return _load(self.path)
         except (OSError, EOFError, ValueError, SyntaxError, TokenError):  # The file is absent or damaged.
             return None
 
@@ -107,3 +125,17 @@ class Entry:
                 "later commands. Start Python anew to use the cache again.",
             )
         return code
+
+
+def _load(path: Path) -> np.ndarray:
+    """`np.load`, which would spend longer on parsing the same header again than on reading a megabyte."""
+    with path.open("rb", buffering=0) as file:
+        start = file.read(10)  # It ends with the header's length.
+        shape, is_fortran, dtype = _parsed(start + file.read(int.from_bytes(start[8:], "little")))
+        return np.fromfile(file, dtype, math.prod(shape)).reshape(shape, order="F" if is_fortran else "C")
+
+
+@lru_cache(64)
+def _parsed(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    np.lib.format.read_magic(stream := io.BytesIO(header))
+    return np.lib.format.read_array_header_1_0(stream)

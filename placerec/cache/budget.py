@@ -1,5 +1,6 @@
 """The cache's size limits, and the eviction of old entries."""
 
+import math
 import os
 import shutil
 import time
@@ -15,7 +16,7 @@ from placerec.files import SCRATCH_GLOB
 TEMPORARY = ".temporary-"  # This marks a folder whose entries serve only one command.
 
 # The budget covers these kinds. The others, labels and indexes, are small and slow to make, so they are always stored.
-_BUDGETED_KINDS = ("inputs", "latents", "masks", "vggt")
+_BUDGETED_KINDS = ("images", "inputs", "latents", "masks", "vggt")
 _MAX_OTHER_BYTES = 2e9  # Every change to the code leaves a stale set of labels and indexes behind.
 _MIN_FREE_BYTES = 1e9  # This much of the disk is left for checkpoints and maps.
 _STARTED = time.time() - 1  # The margin allows for the coarser clock of file times.
@@ -27,8 +28,26 @@ _Stored = list[tuple[float, int, Path]]  # each entry's last use, size and file
 def reserve(root: Path, kind: str, size: int) -> bool:
     """Whether an entry of `size` bytes may be stored."""
     _clean_up(root)
+    return not kind.startswith(_BUDGETED_KINDS) or _budget(root, _limit()).reserve(size)
+
+
+def warn_if_over_budget(size: float) -> None:
+    """Tell a run that would store up to `size` bytes, before it begins, which budget would hold them."""
+    if 0 < (limit := _limit()) < size:
+        notices.warn_once(
+            f"This run would cache up to {size / 1e9:,.1f} GB, and the cache's budget is {limit / 1e9:g} GB. What does "
+            "not fit is computed again in every epoch, which is much slower and changes no result. If the disk has "
+            f"room, run again with PLACEREC_CACHE_GB={math.ceil(1.05 * size / 1e9)}."
+        )
+
+
+def _limit() -> float:
+    """The budget in bytes."""
     gigabytes = os.environ.get("PLACEREC_CACHE_GB", "20")
-    return not kind.startswith(_BUDGETED_KINDS) or _budget(root, gigabytes).reserve(size)
+    try:
+        return float(gigabytes) * 1e9
+    except ValueError:
+        raise ConfigError(f"PLACEREC_CACHE_GB is {gigabytes!r}. Set it to a plain number, such as 20.") from None
 
 
 def measure_again() -> None:
@@ -72,11 +91,8 @@ class _Budget:
     Training reads its entries in a cycle, so plain LRU eviction would delete each one before its next use.
     """
 
-    def __init__(self, root: Path, gigabytes: str) -> None:
-        try:
-            self.root, self.limit = root, float(gigabytes) * 1e9
-        except ValueError:
-            raise ConfigError(f"PLACEREC_CACHE_GB is {gigabytes!r}. Set it to a plain number, such as 20.") from None
+    def __init__(self, root: Path, limit: float) -> None:
+        self.root, self.limit = root, limit
         self.allowance = 0.0  # bytes that may be written before the disk, which others share, is measured again
         self.full = self.limit <= 0  # A budget of 0 turns the cache off, without a warning.
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,7 @@ from placerec.geometry.motion import deskew
 from placerec.geometry.range_image import RangeProjection
 from placerec.geometry.transforms import pose, rotation_from_rpy, transform_points
 from placerec.io.clouds import has_return
-from placerec.io.images import read_image
+from placerec.io.images import ImageFile
 from placerec.io.scans import clean_points, read_records
 from placerec.io.tables import read_table
 
@@ -87,7 +87,7 @@ class _Sequence(Source):
             return ()
         T_camera_lidar = self._T_camera_stored(row, stamps[image]) @ self.T_stored_lidar
         path = self.folder / "camera" / f"{stems[image]}.png"
-        return [Camera("camera", self._K, T_camera_lidar, partial(read_image, path))]
+        return [Camera("camera", self._K, T_camera_lidar, ImageFile(path))]
 
     def _T_camera_stored(self, row: int, exposure: int) -> np.ndarray:
         """From the scan at its stamp to the camera at `exposure`; the two are not synchronised."""

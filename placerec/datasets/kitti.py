@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -16,7 +16,7 @@ from placerec.errors import DataError
 from placerec.geometry.camera import Camera
 from placerec.geometry.range_image import RangeProjection
 from placerec.geometry.transforms import pose
-from placerec.io.images import read_image
+from placerec.io.images import ImageFile
 from placerec.io.poses import read_poses
 from placerec.io.scans import read_kitti_bin
 from placerec.io.times import read_times
@@ -55,7 +55,7 @@ class _Sequence(ScanFiles):
             raise DataError(f"{self.calibration_file}: no P{name[-1]} for {name}. Use data_odometry_calib.zip's copy.")
         # P = K·[I | t], where t is the baseline from camera 0.
         T_camera_cam0 = pose(np.eye(3), np.linalg.solve(P[:, :3], P[:, 3]))
-        return Camera(name, P[:, :3], T_camera_cam0 @ _T_cam0_lidar(self.calibration), partial(read_image, image))
+        return Camera(name, P[:, :3], T_camera_cam0 @ _T_cam0_lidar(self.calibration), ImageFile(image))
 
 
 def list_drives(root: Path) -> list[str]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,7 @@ from placerec.files import file_stamp
 from placerec.geometry.camera import Camera
 from placerec.geometry.transforms import pose, rotation_from_rpy
 from placerec.io.broken import BrokenFile
-from placerec.io.images import read_image
+from placerec.io.images import ImageFile, read_image
 from placerec.io.limits import MAX_TABLE_BYTES, checked_size, parsing
 from placerec.io.tables import read_table
 
@@ -51,7 +51,7 @@ class Ladybug:
         for number, folder in self._folders.items():
             if (name := f"{stamp}.tiff") in self._images[number]:
                 lens = self._lenses[number]
-                image = partial(_upright_image, folder / name, lens.undistortion_file)
+                image = _UprightImage(folder / name, lens.undistortion_file)
                 cameras.append(Camera(f"Cam{number}", lens.K, lens.T_camera_body @ T_body_lidar, image))
         return cameras
 
@@ -98,14 +98,22 @@ class Ladybug:
         return next((path for path in paths if path.exists()), None)
 
 
-def _upright_image(path: Path, undistortion_file: Path) -> np.ndarray:
-    stored, pixel_map = read_image(path), _undistortion_map(undistortion_file, file_stamp(undistortion_file))
-    if stored.shape[:2] != (pixel_map.shape[1], pixel_map.shape[0]):
-        raise BrokenFile(
-            f"{path}: {stored.shape[1]}×{stored.shape[0]} pixels, but {undistortion_file.name} is for "
-            f"{pixel_map.shape[0]}×{pixel_map.shape[1]}. Use the images as they were downloaded."
-        )
-    return _remap(stored, pixel_map)
+@dataclass(frozen=True)
+class _UprightImage(ImageFile):
+    undistortion_file: Path
+
+    def __call__(self) -> np.ndarray:
+        stored, map_file = read_image(self.path), self.undistortion_file
+        pixel_map = _undistortion_map(map_file, file_stamp(map_file))
+        if stored.shape[:2] != (pixel_map.shape[1], pixel_map.shape[0]):
+            raise BrokenFile(
+                f"{self.path}: {stored.shape[1]}×{stored.shape[0]} pixels, but {map_file.name} is for "
+                f"{pixel_map.shape[0]}×{pixel_map.shape[1]}. Use the images as they were downloaded."
+            )
+        return _remap(stored, pixel_map)
+
+    def cache_key(self) -> list[object]:
+        return [*super().cache_key(), file_stamp(self.undistortion_file)]
 
 
 def _map_shape(path: Path) -> tuple[int, int]:

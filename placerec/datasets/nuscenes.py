@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,7 @@ from placerec.files import file_stamp
 from placerec.geometry.camera import Camera
 from placerec.geometry.range_image import RangeProjection
 from placerec.geometry.transforms import pose, transform_points
-from placerec.io.images import read_image
+from placerec.io.images import ImageFile
 from placerec.io.scans import clean_points, read_records
 
 TITLE = "nuScenes"
@@ -74,7 +74,7 @@ class _MapSource(Source):
             file, folders = frame["file"][channel].decode(), (samples / name for samples in self.sample_folders)
             if path := next((folder / file for folder in folders if file in self._images[folder]), None):
                 T_camera_lidar = np.linalg.inv(frame["T_world_sensor"][channel]) @ T_world_lidar
-                cameras.append(Camera(name, frame["K"][channel].copy(), T_camera_lidar, partial(read_image, path)))
+                cameras.append(Camera(name, frame["K"][channel].copy(), T_camera_lidar, ImageFile(path)))
         return cameras
 
     @cached_property

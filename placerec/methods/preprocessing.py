@@ -38,6 +38,10 @@ class Preprocessor(ABC):
         """What fills an unusable frame's slot in a batch."""
         return self(Frame(np.empty((0, 4), np.float32)))
 
+    def pictures(self, inputs: np.ndarray) -> np.ndarray:
+        """A batch of inputs as TensorBoard shows them. A preprocessor that packs its inputs unpacks them here."""
+        return inputs
+
 
 def metres_per_pixel(frame: Frame, unknown: float) -> float:
     """The scale of the frame's ready-made BEV, or `unknown` if the frame names no sensor."""

@@ -6,7 +6,8 @@ from torch.utils.data import DataLoader
 
 from datamodules.demo import DemoDataModule
 from datamodules.loading.frames import EvaluationBatches, FrameTable
-from placerec.cache import Entry, cached_array, command
+from placerec.cache import Entry, cached_array, command, record
+from placerec.cache.budget import warn_if_over_budget
 from placerec.geometry.range_image import RangeProjection
 from placerec.methods.overlap_transformer import RangeImagePreprocessor
 from tests.support.builders import drive_through
@@ -108,6 +109,20 @@ def test_a_budget_with_room_or_of_zero_gives_no_message(gigabytes, monkeypatch, 
     for key in range(6):
         Entry("inputs", [key]).write(KILOBYTES_10)
     assert not caplog.messages
+
+
+@pytest.mark.parametrize(("gigabytes", "warns"), [("20", True), ("200", False), ("0", False)])
+def test_a_run_that_will_not_fit_is_told_the_budget_that_would_do(gigabytes, warns, monkeypatch, caplog):
+    monkeypatch.setenv("PLACEREC_CACHE_GB", gigabytes)
+    warn_if_over_budget(160e9)
+    assert ("PLACEREC_CACHE_GB=168." in caplog.text) == warns
+
+
+def test_an_entry_comes_back_with_its_type_shape_and_order():
+    table = np.arange(6.0).reshape(2, 3)
+    for key, array in enumerate([table, table.T, table[:0], np.array("text"), record(a=table, b=table.T > 2)]):
+        Entry("nclt", [key]).write(array)
+        np.testing.assert_array_equal(Entry("nclt", [key]).read(), array, strict=True)
 
 
 def test_a_full_budget_that_only_loader_workers_meet_gives_one_message(tmp_path, caplog):

@@ -272,6 +272,10 @@ def test_vggts_output_follows_the_image_the_pooling_and_the_weights(tmp_path, mo
     check(1, 1)
     save_file({name: 1.1 * value for name, value in load_file(path).items()}, path := tmp_path / "other.safetensors")
     check(1, 1)
+    weights = load_file(path)
+    weights["aggregator.patch_embed.patch_embed.proj.weight"].view(-1)[256:] *= -1  # beyond the fingerprint's reach
+    save_file(weights, path)
+    check(1, 1)
 
 
 def test_masks_follow_the_image_the_settings_and_the_weights(monkeypatch, require_fresh):

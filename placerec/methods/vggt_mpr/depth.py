@@ -1,12 +1,18 @@
 """Depth images from a scan and a camera: H×W float32, metres along the optical axis, 0 where unknown."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from numba import njit
-from PIL import Image
+from torch import Tensor
 
 from placerec.geometry.camera import Camera
+from placerec.io.images import resized
+
+# A pixel of a sparse depth image that has a return: its index in the flattened image, and its depth.
+RETURN = np.dtype([("pixel", np.int32), ("depth", np.float32)])
 
 _MIN_DEPTH = 1.0  # metres; nearer returns come from the vehicle itself
 _MIN_ANCHORS = 10  # LiDAR returns that a fit of the scale or of the ground needs
@@ -26,16 +32,9 @@ class DepthView:
     @classmethod
     def of(cls, camera: Camera, points: np.ndarray, height: int, width: int) -> "DepthView":
         """The largest central part of the image that has this shape, resized to it."""
-        image = Image.fromarray(camera.image())
-        scale = max(width / image.width, height / image.height)
-        left, top = max(0, (image.width - width / scale) / 2), max(0, (image.height - height / scale) / 2)
-        image = image.resize(
-            (width, height), Image.Resampling.BICUBIC, (left, top, image.width - left, image.height - top)
-        )
-        shift = (0.5 - np.array([left, top])) * scale - 0.5  # whole coordinates are the centres of pixels
-        pixels, depths = camera.project(points)
-        K = np.array([[scale, 0, shift[0]], [0, scale, shift[1]], [0, 0, 1]]) @ camera.K
-        return cls(np.array(image), _z_buffer(pixels * scale + shift, depths, height, width), K)
+        image, from_original = resized(camera.image, height, width)
+        K = from_original @ camera.K
+        return cls(image, _z_buffer(points, K @ camera.T_camera_lidar[:3], height, width), K)
 
     def ground(self) -> np.ndarray:
         """An H×W mask of the inliers of the road's plane. The fit starts at the commonest height below the camera."""
@@ -54,13 +53,33 @@ class DepthView:
 
 
 @njit(cache=True, nogil=True)
-def _z_buffer(pixels: np.ndarray, depths: np.ndarray, height: int, width: int) -> np.ndarray:
+def _z_buffer(points: np.ndarray, P: np.ndarray, height: int, width: int) -> np.ndarray:
+    """The nearest point in each pixel, under the 3×4 projection `P`."""
     image = np.zeros((height, width), np.float32)
-    for index, depth in enumerate(depths):
-        x, y = pixels[index, 0] + 0.5, pixels[index, 1] + 0.5
-        if depth >= _MIN_DEPTH and 0 <= x < width and 0 <= y < height and not 0 < image[int(y), int(x)] <= depth:
-            image[int(y), int(x)] = depth
+    for index in range(len(points)):
+        x, y, z = points[index, 0], points[index, 1], points[index, 2]
+        depth = P[2, 0] * x + P[2, 1] * y + P[2, 2] * z + P[2, 3]
+        if depth >= _MIN_DEPTH:
+            u = (P[0, 0] * x + P[0, 1] * y + P[0, 2] * z + P[0, 3]) / depth + 0.5
+            v = (P[1, 0] * x + P[1, 1] * y + P[1, 2] * z + P[1, 3]) / depth + 0.5
+            if 0 <= u < width and 0 <= v < height and not 0 < image[int(v), int(u)] <= depth:
+                image[int(v), int(u)] = depth
     return image
+
+
+def returns_of(sparse: np.ndarray) -> np.ndarray:
+    """(M,) `RETURN`: the known pixels of a sparse depth image, which are a few in a hundred, in rising order."""
+    pixels = np.flatnonzero(sparse > 0)
+    returns = np.empty(len(pixels), RETURN)
+    returns["pixel"], returns["depth"] = pixels, sparse.take(pixels)
+    return returns
+
+
+def sparse_depth(returns: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """The inverse of `returns_of`."""
+    sparse = np.zeros(size, np.float32)
+    sparse.put(returns["pixel"], returns["depth"])
+    return sparse
 
 
 def anchor_scale(relative: np.ndarray, sparse: np.ndarray) -> float | None:
@@ -75,14 +94,33 @@ def anchor_scale(relative: np.ndarray, sparse: np.ndarray) -> float | None:
         return None
     half = len(ratios) // 2
     spans = ratios[half:] - ratios[:-half]
-    centre = np.median(ratios[spans.argmin() :][: half + 1])
-    return float(np.exp(np.median(ratios[np.abs(ratios - centre) <= spans.min()])))
+    centre = _middle(ratios[spans.argmin() :][: half + 1])
+    return float(np.exp(_middle(ratios[np.abs(ratios - centre) <= spans.min()])))
 
 
-def merge_depth(relative: np.ndarray, sparse: np.ndarray) -> np.ndarray:
-    """The LiDAR's depth, with its gaps filled by the relative depth if that can be scaled to metres."""
-    scale = anchor_scale(relative, sparse)
-    return sparse if scale is None else np.where(sparse > 0, sparse, scale * relative)
+def _middle(rising: np.ndarray) -> np.floating:
+    """The median of sorted values, without the cost of np.median."""
+    return (rising[(len(rising) - 1) // 2] + rising[len(rising) // 2]) / 2
+
+
+def merge_depth(log_relative: np.ndarray, returns: np.ndarray, out: Tensor) -> None:
+    """Fill H×W `out` with the LiDAR's depth, and its gaps with the relative depth if that can be scaled to metres.
+
+    The host touches only the returns. Work on whole images is left to `out`'s device.
+    """
+    pixels, depths = returns["pixel"].astype(np.int64), returns["depth"].copy()
+    scale = anchor_scale(np.exp(log_relative.take(pixels), dtype=np.float32), depths)
+    if scale is None:
+        out.zero_()
+    else:
+        out.copy_(torch.from_numpy(log_relative).to(out.device)).exp_().mul_(scale)
+    out.view(-1).index_copy_(0, torch.from_numpy(pixels).to(out.device), torch.from_numpy(depths).to(out.device))
+
+
+def lidar_depth(returns: Sequence[np.ndarray], size: tuple[int, int], complete: bool) -> Tensor:
+    """n×H×W depth from each image's returns alone."""
+    images = [sparse_depth(each, size) for each in returns]
+    return torch.from_numpy(np.stack(list(map(complete_depth, images)) if complete else images))
 
 
 @njit(cache=True, nogil=True)

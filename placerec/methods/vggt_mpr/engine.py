@@ -1,6 +1,7 @@
 """What VGGT-MPR asks of a frozen geometry engine."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -60,13 +61,20 @@ class GeometryEngine(ABC):
         self.device = torch.device("cpu")
         self.tracking_follows = False  # If true, `perceive` caches the image tokens that `track` will need.
 
+    @property
+    @abstractmethod
+    def cached_bytes(self) -> int:
+        """The size of what `perceive` caches for one image."""
+
     @abstractmethod
     def load(self) -> str | None:
         """Fetch the weights now rather than on first use. Returns their fingerprint if they can vary."""
 
     @abstractmethod
-    def perceive(self, images: np.ndarray, sparse: np.ndarray | None = None) -> tuple[Tensor, np.ndarray | None]:
-        """n×h×w×C visual embeddings and, given the LiDAR's n×H×W sparse depth, dense depth in metres."""
+    def perceive(
+        self, images: Sequence[np.ndarray], returns: Sequence[np.ndarray] | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """n×h×w×C visual embeddings and, given the LiDAR's returns in each image, n×H×W dense depth in metres."""
 
     @abstractmethod
     def track(self, query: np.ndarray, keypoints: np.ndarray, candidates: np.ndarray) -> np.ndarray:

@@ -12,13 +12,15 @@ from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from placerec.cache.budget import warn_if_over_budget
+from placerec.datasets.drive import Drive
 from placerec.errors import ConfigError, DataError, require_positive
 from placerec.geometry.camera import Camera
 from placerec.methods.base import Method
 from placerec.methods.interface import data_of
 from placerec.methods.optimization import Optimization
 from placerec.methods.preprocessing import UnusableFrame
-from placerec.methods.vggt_mpr.depth import complete_depth
+from placerec.methods.vggt_mpr.depth import lidar_depth
 from placerec.methods.vggt_mpr.engine import EngineSettings, GeometryEngine
 from placerec.methods.vggt_mpr.fusion import FusionNetwork, FusionSettings
 from placerec.methods.vggt_mpr.light_engine import LightEngine
@@ -50,24 +52,22 @@ class WeightFiles:
 class GlobalRetrieval(nn.Module):
     """A batch from `ViewPreprocessor` to unit descriptors."""
 
-    def __init__(self, engine: GeometryEngine, settings: FusionSettings) -> None:
+    def __init__(self, engine: GeometryEngine, settings: FusionSettings, preprocess: ViewPreprocessor) -> None:
         super().__init__()
-        self.engine, self.settings = engine, settings
+        self.engine, self.settings, self.preprocess = engine, settings, preprocess
         self.fusion = FusionNetwork(settings, engine.channels, engine.grid, engine.settings.pooling)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        views, settings, features = inputs.flatten(0, 1), self.settings, {}
-        sparse = views[..., 3].float().contiguous().cpu().numpy()
-        dense, densify = None, settings.densify and settings.uses("lidar")
+        images, returns = self.preprocess.unpacked(inputs.cpu().numpy())
+        settings, features, dense = self.settings, {}, None
         if settings.uses("camera"):
-            self.engine.device = inputs.device
-            images = views.to(torch.uint8)[..., :3].cpu().numpy()
-            features["camera"], dense = self.engine.perceive(images, sparse if densify else None)
-        elif densify:  # VGGT's depth is made from the image, which the LiDAR-only ablation must not see.
-            dense = np.stack(list(map(complete_depth, sparse)))
+            self.engine.device, densify = inputs.device, settings.densify and settings.uses("lidar")
+            features["camera"], dense = self.engine.perceive(images, returns if densify else None)
         if settings.uses("lidar"):
-            features["lidar"] = torch.from_numpy(sparse if dense is None else dense).to(inputs.device)
-        return self.fusion({name: value.unflatten(0, inputs.shape[:2]) for name, value in features.items()})
+            if dense is None:  # VGGT's depth is made from the image, which the LiDAR-only ablation must not see.
+                dense = lidar_depth(returns, self.engine.image_size, settings.densify).to(inputs.device)
+            features["lidar"] = dense
+        return self.fusion({name: value.unflatten(0, (len(inputs), -1)) for name, value in features.items()})
 
 
 class VggtMpr(Method):
@@ -130,12 +130,12 @@ class VggtMpr(Method):
         self.image_settings = images = replace(ImageSettings(**settings["images"]), cameras=cameras)
         self.engine_settings = engine = EngineSettings(**settings["engine"])
         self.network_settings = network = FusionSettings(**settings["network"])
-        size = images.height, images.width
+        size = images.size
         frozen = (
             VggtEngine(engine, size, self.weights.find("vggt")) if engine.name == "vggt" else LightEngine(engine, size)
         )
-        self.network = GlobalRetrieval(frozen, network)
         self.preprocess = ViewPreprocessor(images, needs_returns=not network.uses("camera"))
+        self.network = GlobalRetrieval(frozen, network, self.preprocess)
 
     def setup(self, stage: str) -> None:
         """Check the images and fetch the weights now, so that a lack of either does not show only after hours."""
@@ -149,6 +149,14 @@ class VggtMpr(Method):
         self.network.engine.tracking_follows = reranks and len(self.image_settings.cameras) == 1
         if self.network_settings.uses("camera"):
             self.engine_settings = replace(self.engine_settings, fingerprint=self.network.engine.load())
+        if stage == "fit":
+            self._check_budget(drives)
+
+    def _check_budget(self, drives: Sequence[Drive]) -> None:
+        """Say at the start what the cache needs. A frame's versions in other weather share its images."""
+        frames = {(drive.name, name) for drive in dict.fromkeys(drives) for name in drive.names.tolist()}
+        images, outputs = self.image_settings, self.network.engine.cached_bytes * self.network_settings.uses("camera")
+        warn_if_over_budget(len(frames) * len(images.cameras) * (3 * images.height * images.width + outputs))
 
     def describe(self, points: np.ndarray, cameras: Sequence[Camera] = (), *, exact: bool = False) -> np.ndarray:
         """One frame's descriptor, from one or more of the cameras that the model names. It is always `exact`."""

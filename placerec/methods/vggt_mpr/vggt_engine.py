@@ -1,5 +1,7 @@
 """VGGT as the geometry engine."""
 
+import math
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from placerec.cache import Entry
+from placerec.cache import Entry, record
 from placerec.errors import CheckpointError, ConfigError
 from placerec.inference.precision import full_float32
 from placerec.inference.runtime import has_fast_bfloat16
@@ -37,6 +39,11 @@ class VggtEngine(GeometryEngine):
         self.path, self.shape = path, weights.RELEASES[settings.release].shape
         self.channels = 2 * self.shape.width
         self._model: Vggt | None = None
+        self._weights_hash = ""  # Unlike the fingerprint, it covers every value.
+
+    @property
+    def cached_bytes(self) -> int:
+        return 2 * (self.channels * math.prod(self.grid) + math.prod(self.image_size))
 
     def load(self) -> str | None:
         if self._model is None:
@@ -49,6 +56,7 @@ class VggtEngine(GeometryEngine):
                     f"{path}: not the VGGT weights that this model was trained on, so its descriptors would mean "
                     "nothing. Pass those as `weights.vggt=`, or train anew with engine.fingerprint null."
                 )
+            self._weights_hash = weights.file_hash(path)
             self._model, self.settings = model, replace(self.settings, fingerprint=fingerprint)
         return self.settings.fingerprint
 
@@ -60,10 +68,22 @@ class VggtEngine(GeometryEngine):
             return self._model if next(self._model.parameters()).device == self.device else self._model.to(self.device)
 
     @torch.no_grad()
-    def perceive(self, images: np.ndarray, sparse: np.ndarray | None = None) -> tuple[Tensor, np.ndarray | None]:
-        embeddings, relative = zip(*map(self._perceive_one, images), strict=True)
-        dense = None if sparse is None else np.stack(list(map(merge_depth, relative, sparse)))
-        return torch.from_numpy(np.stack(embeddings)).to(self.device).float(), dense
+    def perceive(
+        self, images: Sequence[np.ndarray], returns: Sequence[np.ndarray] | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        embeddings = self._empty(len(images), *self.grid, self.channels)
+        dense = None if returns is None else self._empty(len(images), *self.image_size)
+        for index, image in enumerate(images):
+            embedding, log_depth = self._perceive_one(image)
+            embeddings[index].copy_(torch.from_numpy(embedding).to(self.device))
+            if dense is not None and returns is not None:
+                merge_depth(log_depth, returns[index], dense[index])
+        return embeddings, dense
+
+    def _empty(self, *shape: int) -> Tensor:
+        if self.device.type == "cpu":  # NumPy asks for huge pages. Faulting in torch's takes longer than filling them.
+            return torch.from_numpy(np.empty(shape, np.float32))
+        return torch.empty(shape, dtype=torch.float32, device=self.device)
 
     @torch.no_grad()
     def track(self, query: np.ndarray, keypoints: np.ndarray, candidates: np.ndarray) -> np.ndarray:
@@ -79,17 +99,17 @@ class VggtEngine(GeometryEngine):
         return torch.cat(confidences).cpu().numpy()
 
     def _perceive_one(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Its embedding and relative depth, rounded to float16 whether or not they come from the cache."""
-        entries = self._entry("embeddings", image, self.settings.pooling), self._entry("depths", image)
-        embedding, log_depth = (entry.read() for entry in entries)
-        if embedding is None or log_depth is None:
+        """Its embedding and the logarithm of its relative depth, in float16 whether or not they come from the cache."""
+        entry = self._entry("outputs", image, self.settings.pooling)
+        if (stored := entry.read()) is None:
             layers = self._aggregated([self.encoded(image, keep=self.tracking_follows)])
             with self._precision(reduced=False):
                 # The last round has no norm after it. Normalising keeps its few huge channels within float16.
                 tokens = torch.layer_norm(layers[-1][0], [self.channels])
                 computed = self.pooled(tokens)[0], self.model.depth(layers)[0][0, 0].log().clamp(-30, 30)
-            embedding, log_depth = (e.write(c.half().cpu().numpy()) for e, c in zip(entries, computed, strict=True))
-        return embedding, np.exp(log_depth, dtype=np.float32)
+            embedding, log_depth = (each.half().cpu().numpy() for each in computed)
+            stored = entry.write(record(embedding=embedding, log_depth=log_depth))
+        return stored["embedding"], stored["log_depth"]
 
     def encoded(self, image: np.ndarray, keep: bool) -> Tensor:
         """The image's tokens, which are 30% of a pair's work. `keep` caches them, unrounded so scores stay exact."""
@@ -117,7 +137,8 @@ class VggtEngine(GeometryEngine):
 
     def _entry(self, kind: str, image: np.ndarray, *more: object) -> Entry:
         """A cache entry. These take hours to make, so only edits to this module and its imports invalidate them."""
-        key = [self.load(), self.device.type, self._bfloat16, image.shape, image, *more]
+        self.load()
+        key = [self._weights_hash, self.device.type, self._bfloat16, image, *more]
         return Entry(f"vggt_{kind}", key, module=__name__)
 
     def __getstate__(self) -> dict[str, Any]:

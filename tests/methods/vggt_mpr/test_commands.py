@@ -130,6 +130,15 @@ def test_a_frame_without_an_image_is_a_miss_and_a_drive_without_any_is_refused(t
     assert "kitti/03: has no camera images" in refusal("fit", *demo(own))
 
 
+def test_fit_knows_at_its_start_how_much_it_will_cache(towns, run, tmp_path, monkeypatch):
+    sizes = []
+    monkeypatch.setenv("PLACEREC_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("placerec.methods.vggt_mpr.method.warn_if_over_budget", sizes.append)
+    run("fit", *demo(towns), "--data.sampling.places", 99, "--evaluation.full_validation", "true")
+    stored = sum(path.stat().st_size for kind in ("images", "latents") for path in tmp_path.glob(f"*/{kind}/*/*"))
+    assert sizes == [pytest.approx(stored, rel=0.05)]
+
+
 def test_a_missing_mobile_sam_is_an_error_and_no_silent_fallback(towns, refusal):
     wanted = "--model.reranking.segmenter", "mobile_sam", "--model.weights.mobile_sam", "gone.pt"
     assert "gone.pt: no such file" in refusal("test", *demo(towns), "--untrained", *wanted)

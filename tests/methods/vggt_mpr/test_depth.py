@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
+import torch
 from scipy.ndimage import center_of_mass
 
 from placerec.datasets import kitti, nuscenes
 from placerec.datasets.augmented import augmented_frame
 from placerec.geometry.augmentation import Augmentation
 from placerec.geometry.camera import Camera
-from placerec.methods.vggt_mpr.depth import DepthView, anchor_scale, complete_depth, merge_depth
+from placerec.methods.vggt_mpr.depth import DepthView, anchor_scale, complete_depth, merge_depth, returns_of
 from tests.methods.vggt_mpr.scenes import RIG, SIZE, frame_of, trip
 
 SCALE = 23.0
@@ -53,16 +54,21 @@ def test_anchors_recover_the_scale_of_a_simulated_scan(simulated, outliers):
     assert scale_error(simulated[0].depth, OUTLIERS[outliers], np.random.default_rng(0)) < 0.02
 
 
+def merged_depth(relative, sparse):
+    merge_depth(np.log(relative), returns_of(sparse), out := torch.full(sparse.shape, np.nan))
+    return out.numpy()
+
+
 def test_merging_gives_metres_everywhere_and_keeps_the_returns(simulated):
     view, truth = simulated
-    merged = merge_depth(truth.clip(max=200) / SCALE, view.depth)
+    merged = merged_depth(truth.clip(max=200) / SCALE, view.depth)
     np.testing.assert_array_equal(merged[view.depth > 0], view.depth[view.depth > 0])
     np.testing.assert_allclose(merged[view.depth == 0], truth.clip(max=200)[view.depth == 0], rtol=0.01)
 
 
 def test_without_returns_in_view_the_depth_stays_unknown():
     empty = np.zeros(SIZE, np.float32)
-    assert not merge_depth(empty + 1, empty).any() and not complete_depth(empty).any()
+    assert not merged_depth(empty + 1, empty).any() and not complete_depth(empty).any()
     assert not DepthView(np.zeros((*SIZE, 3), np.uint8), empty, RIG["front"].K).ground().any()
 
 

@@ -6,6 +6,7 @@ import torch
 
 from placerec.cache import cache_root
 from placerec.errors import CheckpointError, ConfigError, DataError
+from placerec.methods.vggt_mpr.depth import returns_of
 from placerec.methods.vggt_mpr.engine import EngineSettings
 from placerec.methods.vggt_mpr.fusion import FusionSettings
 from placerec.methods.vggt_mpr.method import VggtMpr
@@ -79,7 +80,7 @@ def test_vggts_depth_comes_out_in_metres(frame):
     metres = 12 * vggt.depth(vggt.aggregate([vggt.encode(as_rgb_batch(image))]))[0][0].numpy()
     sparse = np.zeros_like(metres)
     sparse[:, ::9, ::9] = metres[:, ::9, ::9]
-    np.testing.assert_allclose(engine.perceive(image, sparse)[1], metres, rtol=2e-3)
+    np.testing.assert_allclose(engine.perceive(image, [returns_of(sparse[0])])[1], metres, rtol=2e-3)
 
 
 def test_cameras_may_come_in_any_order_and_some_may_be_missing(frame):

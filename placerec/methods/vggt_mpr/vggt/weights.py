@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import huggingface_hub
+import numpy as np
 import torch
 from safetensors import safe_open
 from torch import Tensor
 
+from placerec.cache import cached_array
 from placerec.errors import CheckpointError
+from placerec.files import file_stamp
 from placerec.methods.vggt_mpr.vggt.model import Shape, Vggt
 
 _UNUSED_HEADS = ("camera_head.", "point_head.")
@@ -62,6 +65,16 @@ def fingerprint(model: Vggt) -> str:
     """A hash of the start of every tensor, which identifies the weights without reading gigabytes."""
     starts = (value.flatten()[:256].cpu().numpy().tobytes() for _, value in sorted(model.state_dict().items()))
     return hashlib.sha256(b"".join(starts)).hexdigest()[:32]  # checkpoints store it, so it must never change
+
+
+def file_hash(path: Path) -> str:
+    """A hash of the whole file. That takes seconds, so it is kept for as long as the file is unchanged."""
+
+    def compute() -> np.ndarray:
+        with path.open("rb") as file:
+            return np.array(hashlib.file_digest(file, "sha256").hexdigest())
+
+    return str(cached_array("vggt_weights", [file_stamp(path)], compute))
 
 
 def _read(path: Path) -> dict[str, Tensor]:
