@@ -17,7 +17,7 @@ from timing import compare, for_each
 from placerec.datasets import kitti
 from placerec.datasets.drive import Frame
 from placerec.datasets.recording import read_recording
-from placerec.inference.int8 import has_fast_int8
+from placerec.inference.cpu import cpu_has, has_fast_int8
 from placerec.inference.runtime import has_fast_bfloat16, run_in_torch
 from placerec.methods.overlap_transformer import ImageSettings, OverlapTransformer
 from placerec.nn.overlap_transformer import NetworkSettings
@@ -45,7 +45,8 @@ def time_describe(drive):
         "plain: NumPy sort, all rows, eager float32": plain_describer(model),
         "describe as on Arm: eager float32": compiled_for("aarch64"),
         **({"eager bfloat16": torch_bfloat16} if has_fast_bfloat16("cpu") else {}),
-        "describe as without VNNI or bfloat16": compiled_for("x86_64"),
+        "describe as without AVX2: OpenVINO float32": compiled_for("x86_64"),
+        **({"describe as with AVX2 alone": compiled_for("x86_64", avx2=True)} if cpu_has("avx2") else {}),
         **({"describe as with VNNI alone": compiled_for("x86_64", avx_vnni=True)} if has_fast_int8() else {}),
         "describe": model.describe,
     }

@@ -6,12 +6,6 @@ from torch import Tensor, nn
 _MIN_WEIGHTS = 2**17  # in a smaller layer, scaling and rounding cost more than the integers save
 
 
-def has_fast_int8() -> bool:
-    """Whether this CPU has VNNI. Older x86 instructions saturate their 16-bit sums."""
-    capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_vnni") or capabilities.get("avx_vnni"))
-
-
 class Int8Linear(nn.Module):
     """A trained linear layer on B×N×C tokens. Its scales come from each input, so it needs no calibration.
 

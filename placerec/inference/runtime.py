@@ -16,7 +16,8 @@ import torch
 from torch import nn
 
 from placerec.errors import ConfigError
-from placerec.inference.int8 import has_fast_int8, use_int8
+from placerec.inference.cpu import cpu_has, has_avx2_alone, has_fast_int8
+from placerec.inference.int8 import use_int8
 
 Runner = Callable[[np.ndarray], np.ndarray]
 
@@ -31,7 +32,7 @@ def has_fast_bfloat16(device_type: str) -> bool:
     """Whether the device computes in bfloat16 natively. Emulating it is slower than float32."""
     if device_type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device_type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return device_type == "cpu" and cpu_has("avx512_bf16")
 
 
 def runs_in_bfloat16(network: nn.Module) -> bool:
@@ -40,9 +41,15 @@ def runs_in_bfloat16(network: nn.Module) -> bool:
 
 
 def fast_runner(network: nn.Module, example: np.ndarray) -> Runner:
-    """A frozen copy of `network` for inputs shaped like `example`: OpenVINO on an x86 CPU, torch elsewhere."""
+    """A frozen copy of `network` for inputs shaped like `example`: OpenVINO on an x86 CPU, torch elsewhere.
+
+    On a CPU with AVX2 alone, a network's `avx2_runner(example)` comes first, if it has one and that is not None.
+    """
     network = copy.deepcopy(network).eval()
     on_x86 = next(network.parameters()).is_cpu and platform.machine() in ("x86_64", "AMD64")
+    make_avx2_runner = getattr(network, "avx2_runner", None)
+    if on_x86 and make_avx2_runner and has_avx2_alone() and (runner := make_avx2_runner(example)):
+        return runner
     if on_x86 and _openvino().process == os.getpid():  # a forked child would wait forever for its parent's threads
         return _openvino_runner(network, example)
     return lambda inputs: run_in_torch(network, inputs)

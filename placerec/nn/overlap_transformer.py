@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from placerec.errors import ConfigError, require_positive
+from placerec.inference.runtime import Runner
 from placerec.nn.netvlad import GatedNetVLAD
+from placerec.nn.overlap_transformer_avx2 import integer_network
 from placerec.nn.transformer import TransformerBlock
 
 
@@ -50,6 +53,10 @@ class Layer(NamedTuple):
     stride: int
 
 
+_MIN_INTEGER_WIDTH = 128  # of a token; in a narrower network, rounding costs more than the integers save
+_MIN_BYTE_COLUMNS = 512  # With fewer, pooling averages out too little of the bytes' rounding.
+# Batch norm is not among these, since it can magnify even the rounding to 16 bits.
+_TORCH_LAYERS = {nn.Sequential, nn.Conv2d, nn.Identity, nn.ReLU, nn.Linear, nn.LayerNorm}
 _OFFICIAL_HEIGHTS = {"kitti": 64, "haomo": 32}
 _OFFICIAL_LAYERS = {
     "kitti": [(16, 5, 1), (32, 3, 2), (64, 3, 2), (64, 3, 2), (128, 2, 2), *[(128, 1, 2)] * 6],
@@ -129,3 +136,12 @@ class OverlapTransformerNetwork(nn.Module):
         features = self.mix(torch.cat([tokens, self.transformer(tokens)], dim=-1)).relu()
         # III-C, global descriptor generator.
         return self.netvlad(normalize(features, dim=-1))
+
+    def avx2_runner(self, example: np.ndarray) -> Runner | None:
+        """`forward` in integers, unless the network is small, or has batch norm or a user's own layers or hooks."""
+        known = _TORCH_LAYERS | {OverlapTransformerNetwork, TransformerBlock, GatedNetVLAD}
+        if self.embed.out_features < _MIN_INTEGER_WIDTH or any(
+            type(part) not in known or part._forward_hooks or part._forward_pre_hooks for part in self.modules()
+        ):
+            return None
+        return integer_network(self, in_bytes=example.shape[2] >= _MIN_BYTE_COLUMNS)
