@@ -34,6 +34,7 @@ class Request:
     resume: bool = False
     overlays: dict[str, list[str]] = field(default_factory=dict)  # the options that each further config sets
     typed: list[str] = field(default_factory=list)  # the options on the command line
+    is_bare: bool = False  # whether it names no config, so that `run` only stands for the last fit
 
     def spelled_out(self, options: Collection[str]) -> "Request":
         """With the full names of the typed options, which may be groups or abbreviations of these."""
@@ -87,7 +88,17 @@ def resolve(arguments: list[str]) -> Request:
     if checkpoint or options.untrained:
         overrides.append(f"--ckpt_path={checkpoint or 'null'}")
     return Request(
-        command, configs, overrides, runs_folder, name, run, options.untrained, options.resume, overlays, typed
+        command,
+        configs,
+        overrides,
+        runs_folder,
+        name,
+        run,
+        options.untrained,
+        options.resume,
+        overlays,
+        typed,
+        not options.config,
     )
 
 

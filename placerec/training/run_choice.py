@@ -46,6 +46,9 @@ def chosen_run(request: Request, config: Config) -> Path:
     if not related and not request.run:
         raise runs.no_trained_run(request.runs_folder, request.config_name)
     candidates = [_compare(run, request, config) for run in ([request.run] if request.run else related)]
+    if request.is_bare and candidates[0].conflicts:  # The last fit may have a twin that differs in what is typed.
+        others = (_compare(run, request, config) for run in related if is_finished(run))
+        candidates += [each for each in others if not each.training and each.different == each.asked]
     if not (fitting := [each for each in candidates if not each.conflicts]):
         raise ConfigError(_refusal(request, config, candidates, related))
     best = min(fitting, key=lambda each: (len(each.asked), bool(each.training), not is_finished(each.run)))
