@@ -1,7 +1,7 @@
 """Scoring retrieval at the end of validation and test, and saving descriptors after prediction."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -91,11 +91,13 @@ class RetrievalEvaluation(DescriptorGatherer):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """By now the schedulers, which may monitor a figure too, exist, and the validation loader does not yet."""
         watched = watched_figures(trainer, known=RetrievalEvaluation)
-        if self.full_validation or not watched or not trainer.enable_validation:
-            return
-        data = data_of(trainer)
+        if watched and trainer.enable_validation:
+            self.plan_validation(watched, data_of(trainer))
+
+    def plan_validation(self, watched: Collection[str], data: Data) -> None:
+        """Choose the `needed_rows` of a `fit` that depends on these logged figures alone."""
         figures = {key for key in watched if key.startswith("val")} or {"val/recall@1"}
-        if figures <= self.logged_keys(data):
+        if not self.full_validation and figures <= self.logged_keys(data):
             self._plan = ValidationPlan.for_figures([key.removeprefix("val/") for key in figures], data)
         if self._plan:
             log.info(

@@ -47,6 +47,15 @@ class Sampling:
     def __post_init__(self) -> None:
         require_positive(self, "places", "positives", "batches_per_epoch", "variants", "mined_negatives")
 
+    def batches(self, anchors: int) -> int:
+        """The length of an epoch, if this many frames can be drawn as places."""
+        return self.batches_per_epoch or -(-anchors // (1 if self.one_query else self.places * (1 + self.positives)))
+
+    def frames_a_batch(self, anchors: int) -> int:
+        """The size of a batch in which every place has all the positives and negatives that are asked for."""
+        a_place = 1 + self.positives + (self.mined_negatives or 0)
+        return a_place + self.positives if self.one_query else min(self.places, anchors) * a_place
+
 
 @dataclass(frozen=True)
 class Conditions:
@@ -94,9 +103,7 @@ class TrainingBatches(Batches):
             self.mined.share_memory_()  # The trainer fills it before each epoch, and loader workers outlive an epoch.
 
     def __len__(self) -> int:
-        sampling = self.sampling
-        frames_per_batch = 1 if sampling.one_query else sampling.places * (1 + sampling.positives)
-        return sampling.batches_per_epoch or -(-len(self.anchors) // frames_per_batch)
+        return self.sampling.batches(len(self.anchors))
 
     def batch(self, epoch: int, step: int, share: Share = _WHOLE) -> Batch:
         """With a `share`, only its frames are loaded, and `gather_batch` then joins the ranks' parts."""

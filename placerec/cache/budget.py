@@ -28,20 +28,20 @@ _Stored = list[tuple[float, int, Path]]  # each entry's last use, size and file
 def reserve(root: Path, kind: str, size: int) -> bool:
     """Whether an entry of `size` bytes may be stored."""
     _clean_up(root)
-    return not kind.startswith(_BUDGETED_KINDS) or _budget(root, _limit()).reserve(size)
+    return not kind.startswith(_BUDGETED_KINDS) or _budget(root, limit()).reserve(size)
 
 
 def warn_if_over_budget(size: float) -> None:
     """Tell a run that would store up to `size` bytes, before it begins, which budget would hold them."""
-    if 0 < (limit := _limit()) < size:
+    if 0 < (budget := limit()) < size:
         notices.warn_once(
-            f"This run would cache up to {size / 1e9:,.1f} GB, and the cache's budget is {limit / 1e9:g} GB. What does "
-            "not fit is computed again in every epoch, which is much slower and changes no result. If the disk has "
-            f"room, run again with PLACEREC_CACHE_GB={math.ceil(1.05 * size / 1e9)}."
+            f"This run would cache up to {size / 1e9:,.1f} GB, and the cache's budget is {budget / 1e9:g} GB. What "
+            "does not fit is computed again in every epoch, which is much slower and changes no result. If the disk "
+            f"has room, run again with PLACEREC_CACHE_GB={math.ceil(1.05 * size / 1e9)}."
         )
 
 
-def _limit() -> float:
+def limit() -> float:
     """The budget in bytes."""
     gigabytes = os.environ.get("PLACEREC_CACHE_GB", "20")
     try:

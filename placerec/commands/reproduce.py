@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import math
 import signal
 import sys
 from collections.abc import Sequence
@@ -9,9 +10,10 @@ from pathlib import Path
 
 from placerec.errors import ConfigError, DataError
 from placerec.papers.reproduction.downloads import DATASETS, Download, find_downloads
+from placerec.papers.reproduction.hours import ASSUMPTION, estimate_hours
 from placerec.papers.reproduction.jobs import Job, JobError
 from placerec.papers.reproduction.plan import Planner
-from placerec.papers.reproduction.printing import Entry, plan_text, results_text
+from placerec.papers.reproduction.printing import Entry, hours_text, plan_text, results_text
 from placerec.papers.reproduction.settings import OPTION_GROUPS, Choices
 from placerec.papers.tables import PAPERS, ROWS
 from placerec.training.configs import find_config
@@ -44,10 +46,10 @@ def main(arguments: list[str]) -> None:
                 raise ConfigError(f"{options.out}: lies in the dataset {download.root}. Choose another with --out.")
     planner = Planner(downloads, choices, options.out)
     entries = [Entry(paper, table, row, planner.job_for(paper, row)) for paper, table, row in rows]
-    print(plan_text(entries), file=sys.stdout if options.list else sys.stderr)
-    if options.list:
-        return
     jobs = list(dict.fromkeys(entry.job for entry in entries if isinstance(entry.job, Job)))
+    if options.list:
+        return _list(entries, jobs)
+    print(plan_text(entries, {}), file=sys.stderr)
     if not jobs:
         raise DataError(f"{options.data}: no row can run on what it holds. `check FOLDER` says what a folder lacks.")
 
@@ -58,6 +60,13 @@ def main(arguments: list[str]) -> None:
         raise KeyboardInterrupt
     if failed := [job.title for job in jobs if job.failure]:
         raise JobError(f"{', '.join(failed)} failed, for the reasons under the tables. Mend them and run this again.")
+
+
+def _list(entries: Sequence[Entry], jobs: Sequence[Job]) -> None:
+    hours = estimate_hours(jobs)
+    print(plan_text(entries, hours))
+    if known := [each for each in hours.values() if not math.isnan(each)]:
+        log.info(f"\nIn all, {hours_text(sum(known))}. These are not measurements, but {ASSUMPTION}.")
 
 
 def _run(jobs: Sequence[Job]) -> bool:
@@ -85,7 +94,7 @@ def _parser() -> argparse.ArgumentParser:
     tables = [table.name for paper in PAPERS for table in paper.tables]
     for name, choices in ("paper", _METHODS), ("table", tables), ("dataset", DATASETS):
         parser.add_argument(f"--{name}", action="append", choices=choices, help=f"only this {name}; may be repeated")
-    parser.add_argument("--list", action="store_true", help="print the plan, and run nothing")
+    parser.add_argument("--list", action="store_true", help="print the plan with estimated hours, and run nothing")
     parser.add_argument("--out", type=Path, default=RUNS / "reproduce", help="for the runs (default: %(default)s)")
     parser.add_argument(
         "--config",

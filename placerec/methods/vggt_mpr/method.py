@@ -155,8 +155,13 @@ class VggtMpr(Method):
     def _check_budget(self, drives: Sequence[Drive]) -> None:
         """Say at the start what the cache needs. A frame's versions in other weather share its images."""
         frames = {(drive.name, name) for drive in dict.fromkeys(drives) for name in drive.names.tolist()}
+        warn_if_over_budget(len(frames) * self.cached_bytes)
+
+    @property
+    def cached_bytes(self) -> int:
+        """What the cache holds for one frame: its resized images, and the engine's outputs."""
         images, outputs = self.image_settings, self.network.engine.cached_bytes * self.network_settings.uses("camera")
-        warn_if_over_budget(len(frames) * len(images.cameras) * (3 * images.height * images.width + outputs))
+        return len(images.cameras) * (3 * images.height * images.width + outputs)
 
     def describe(self, points: np.ndarray, cameras: Sequence[Camera] = (), *, exact: bool = False) -> np.ndarray:
         """One frame's descriptor, from one or more of the cameras that the model names. It is always `exact`."""

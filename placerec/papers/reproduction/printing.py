@@ -1,7 +1,8 @@
 """The plan and the results as text."""
 
+import math
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -24,7 +25,7 @@ class Entry:
     job: Job | str
 
 
-def plan_text(entries: Sequence[Entry]) -> str:
+def plan_text(entries: Sequence[Entry], hours: Mapping[Job, float]) -> str:
     seen: set[Job] = set()
 
     def next_step(job: Job | str) -> str:
@@ -37,12 +38,20 @@ def plan_text(entries: Sequence[Entry]) -> str:
         seen.add(job)
         action = "test" if job.trained_by else "resume" if job.folder.exists() else "train and test"
         model = f" with the model of {job.trained_by.title}" if job.trained_by else ""
-        return f"{action} {job.title}{model}{''.join(f' [{label}]' for label in job.caveats)}"
+        labels = "".join(f" [{label}]" for label in job.caveats)
+        return f"{action} {job.title}{model}{labels}{f' ({hours_text(hours[job])})' if job in hours else ''}"
 
     return "\n\n".join(
         "\n".join([title, *_aligned([(entry.row.title, next_step(entry.job)) for entry in group])])
         for title, group in groupby(entries, _title)
     )
+
+
+def hours_text(hours: float) -> str:
+    """With two digits at most, since it is an estimate."""
+    if math.isnan(hours):
+        return "no estimate"
+    return f"estimate: {'under 0.1' if hours < 0.1 else format(float(f'{hours:.2g}'), ',g')} GPU-hours"
 
 
 def results_text(entries: Sequence[Entry]) -> str:
