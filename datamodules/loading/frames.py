@@ -156,6 +156,6 @@ class EvaluationBatches(Batches):
         return -(-len(self.numbers) // self.batch_size)
 
     def batch(self, epoch: int, step: int) -> Batch:
-        numbers = self.numbers[step * self.batch_size : (step + 1) * self.batch_size].tolist()
+        numbers: list[int] = self.numbers[step * self.batch_size : (step + 1) * self.batch_size].tolist()
         inputs = [load_input(*self.table.frames[number], self.preprocess) for number in numbers]
         return stack_inputs(inputs, self.preprocess) | {"frames": torch.tensor(numbers)}

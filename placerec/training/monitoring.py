@@ -121,7 +121,9 @@ def watched_figures(trainer: Trainer, known: type[Callback]) -> set[str] | None:
     packages = {_package(type(each)) for each in callbacks}
     for hooked in (trainer.lightning_module, *callbacks):
         packages |= _packages_of_hooks(hooked, _HOOKS_THAT_MAY_READ)
-    everywhere = from_all_ranks(trainer, [None] if packages - {"lightning", "placerec"} else own)
+    if packages - {"lightning", "placerec"}:
+        own.append(None)
+    everywhere = from_all_ranks(trainer, own)
     return None if None in everywhere else set(filter(None, everywhere))
 
 

@@ -103,6 +103,6 @@ class TrackingReranker(Reranker):
         images = [view.image for view in self.preprocess.views(candidate)]
         if len(images) == 1:
             return images[0]
-        embeddings = self.engine.perceive(np.stack([query.image, *images]))[0].flatten(1, 2)
+        embeddings = self.engine.perceive([query.image, *images])[0].flatten(1, 2)
         embeddings = normalize(embeddings - embeddings.mean(dim=(0, 1)), dim=2)
         return images[int((embeddings[0] @ embeddings[1:].mT).amax(dim=2).mean(dim=1).argmax())]

@@ -26,7 +26,7 @@ class Scripted:
         return np.tile(np.arange(len(candidates))[:, None] / 10, len(keypoints))
 
     def perceive(self, images):
-        return torch.tensor(images[:, ::4, ::4]).float().reshape(len(images), 1, 1, -1), None
+        return torch.tensor(np.stack(images)[:, ::4, ::4]).float().reshape(len(images), 1, 1, -1), None
 
 
 def reranker(engine, cameras=("front",), segment=None, **settings):
