@@ -1,19 +1,20 @@
 # A small C-LaV on your own drive (--data.root) in severe simulated weather, for two CPU cores.
+# A drive has few places, so the head starts from simulation.
 model:
   class_path: placerec.methods.clav.Clav
   init_args:
-    bev: {size: 112, reach: 30.0, floor: -0.5, ceiling: 6.0, saturation: 4}
-    encoder: {size: small, blocks: 6, bfloat16: true}
+    bev: {upright: true, size: 112, reach: 35.0}
+    encoder: {size: small, blocks: 2, bfloat16: true}
     denoiser: {width: 96, blocks: 2, heads: 3, residual_scale: 0.5}
     head: {hidden: 128, clusters: 32, features: 64}
     objective: {chunk_size: 64}
-    optimization: {learning_rate: 0.002}
+    optimization: {learning_rate: 0.0005, start_from: pretrained_clav}
 data:
   class_path: datamodules.drive.DriveDataModule
   init_args:
     weather: {rain: extreme, fog: extreme, snow: extreme}
-    sampling: {places: 32, positives: 1, batches_per_epoch: 150, variants: 4}
-    augmentation: {tilt: 3, shift: 2, dropout: 0.2}
+    sampling: {places: 16, positives: 1, batches_per_epoch: 100, variants: 4}
+    augmentation: {shift: 2, dropout: 0.2}
     batch_size: 64
 trainer:
-  max_epochs: 2
+  max_epochs: 1

@@ -1,17 +1,18 @@
-# A small OverlapTransformer for your own drive (--data.root), which has few places and so needs strong augmentation.
+# A small OverlapTransformer for your own drive (--data.root). That has few places, so it starts from simulation.
 model:
   class_path: placerec.methods.overlap_transformer.OverlapTransformer
   init_args:
-    image: {max_height: 32, max_width: 120, values: log}
-    network: {token_width: 64, feature_width: 64, clusters: 64, descriptor_size: 1024, batch_norm: true}
-    optimization: {learning_rate: 0.003, weight_decay: 0.1}
-    margin: 0.2
-    hard_negatives: 2
+    image: {upright: true, height: 16, width: 60}
+    network: {token_width: 48, feature_width: 64, clusters: 16, batch_norm: true}
+    optimization: {learning_rate: 0.0005, weight_decay: 0.05, start_from: pretrained_overlap_transformer}
+    margin: 0.3
+    hard_negatives: 4
 data:
   class_path: datamodules.drive.DriveDataModule
   init_args:
-    sampling: {places: 32, positives: 1, batches_per_epoch: 250}
-    augmentation: {yaw: 180, tilt: 4, shift: 2.5, dropout: 0.3, occlusion: 30, stretch: 0.3}
+    labels: {radius: 4.0, negative_radius: 6.0}
+    sampling: {places: 32, positives: 1, batches_per_epoch: 100}
+    augmentation: {yaw: 180, shift: 2, dropout: 0.3, occlusion: 30, stretch: 0.2}
     batch_size: 64
 trainer:
-  max_epochs: 8
+  max_epochs: 2

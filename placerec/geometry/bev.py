@@ -77,6 +77,26 @@ def density_bev(xy: np.ndarray, weights: np.ndarray, size: int, cell: float) -> 
     return image
 
 
+@njit(cache=True, nogil=True)
+def density_rings(xy: np.ndarray, weights: np.ndarray, rings: int, columns: int) -> np.ndarray:
+    """rings×columns float32: `density_bev` in polar cells, for points from 5 to 150 units away.
+
+    Far rings are wider, as scans are sparser there. The columns are those of a range image.
+    """
+    image = np.zeros((rings, columns), np.float32)
+    for index in range(len(xy)):
+        x, y = xy[index]
+        radius = (rings - 1) * math.log((math.hypot(x, y) + 15) / 20) / math.log(165 / 20)
+        if 0 <= radius < rings - 1:
+            azimuth = columns * (1 - math.atan2(y, x) / math.pi) / 2
+            row, column = int(radius), math.floor(azimuth)
+            down, right, weight = radius - row, azimuth - column, weights[index]
+            for wrapped, share in ((column % columns, 1 - right), ((column + 1) % columns, right)):
+                image[row, wrapped] += weight * (1 - down) * share
+                image[row + 1, wrapped] += weight * down * share
+    return image
+
+
 def transform_bev(image: np.ndarray, T_view_lidar: np.ndarray, reach: float) -> np.ndarray:
     """A square H×W×3 view that reaches `reach` metres, as seen from another pose. Height and tilt are ignored."""
     from PIL import Image  # The small install lacks it.

@@ -23,6 +23,7 @@ from placerec.methods.base import Method
 from placerec.methods.clav_latents import Pairs, cache_names, encode, pair_up
 from placerec.methods.optimization import Optimization
 from placerec.methods.preprocessing import Preprocessor
+from placerec.methods.upright import UprightColours
 from placerec.nn.clav import ClavNetwork, HeadSettings
 from placerec.nn.denoising.flow import weighted_error
 from placerec.nn.denoising.latent import DenoiserSettings, LatentDenoiser
@@ -30,6 +31,24 @@ from placerec.nn.dinov2 import PATCH, EncoderSettings
 from placerec.nn.noise import FrameNoise
 from placerec.nn.shares import in_shares
 from placerec.nn.smooth_ap import in_chunks, smooth_ap_loss
+
+
+@dataclass(frozen=True)
+class BevSettings(BevProjection):
+    """The bird's-eye view.
+
+    Attributes:
+        upright: Level the scan, remove its ground and draw how many voxels stand in each cell, in place of the paper's
+            channels. Only `size` and `reach` then apply.
+    """
+
+    upright: bool = False
+
+    @property
+    def preprocessor(self) -> Preprocessor:
+        if self.upright:
+            return UprightColours(self.size, self.reach)
+        return BevPreprocessor(BevProjection(self.size, self.reach, self.floor, self.ceiling, self.saturation))
 
 
 @dataclass(frozen=True)
@@ -97,7 +116,7 @@ class Clav(Method):
 
     def __init__(
         self,
-        bev: BevProjection = BevProjection(),
+        bev: BevSettings = BevSettings(),
         encoder: EncoderSettings = EncoderSettings(),
         denoiser: DenoiserSettings = DenoiserSettings(),
         head: HeadSettings = HeadSettings(),
@@ -125,10 +144,10 @@ class Clav(Method):
         return dict(zip(("bev", "encoder", "denoiser", "head"), map(asdict, parts), strict=True))
 
     def rebuild(self, settings: dict[str, dict[str, Any]]) -> None:
-        self.bev, self.encoder_settings = BevProjection(**settings["bev"]), EncoderSettings(**settings["encoder"])
+        self.bev, self.encoder_settings = BevSettings(**settings["bev"]), EncoderSettings(**settings["encoder"])
         self.denoiser_settings = DenoiserSettings(**settings["denoiser"])
         self.head_settings = HeadSettings(**settings["head"])
-        self.preprocess = BevPreprocessor(self.bev)
+        self.preprocess = self.bev.preprocessor
         self.network = ClavNetwork(self.bev.size, self.encoder_settings, self.denoiser_settings, self.head_settings)
         if self.solver_steps and self.network.denoiser:
             self.network.denoiser.steps = self.solver_steps
@@ -201,7 +220,7 @@ class Clav(Method):
         return run
 
     def make_device_describer(self) -> DeviceDescriber | None:
-        if type(self.preprocess) is not BevPreprocessor:  # a subclass's own runs on the host
+        if type(self.preprocess) is not BevPreprocessor:  # any other runs on the host
             return None
         network = copy.deepcopy(self.network)
         network.encoder = network.encoder.module(self.device)  # type: ignore[assignment]  # so that it is rounded too

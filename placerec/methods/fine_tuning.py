@@ -26,9 +26,12 @@ def load_what_fits(method: nn.Module, checkpoint: Checkpoint) -> None:
         )
     method.load_state_dict(fitting, strict=False)
     log.info(f"{len(fitting)} of the network's {len(own)} tensors come from {checkpoint.origin}")
+    # A whole part that is new, such as a denoiser before a trained head, is named once.
+    known = {_part_of(name) for name in stored}
+    lacking = {name if _part_of(name) in known else _part_of(name) for name in own.keys() - stored.keys()}
     for fault, names in {
         "has another shape for these, so they start fresh": own.keys() & stored.keys() - fitting.keys(),
-        "lacks these, so they start fresh": own.keys() - stored.keys(),
+        "lacks these, so they start fresh": lacking,
         "also holds these, which this network lacks": stored.keys() - own.keys(),
     }.items():
         if names:
@@ -44,10 +47,14 @@ def freeze(network: nn.Module, parts: Sequence[str]) -> None:
         elif part in modules:
             modules[part].eval().requires_grad_(False)
         else:
-            tops = {name.partition(".")[0] for name in parameters}
+            tops = set(map(_part_of, parameters))
             raise ConfigError(f"{part!r} cannot be frozen: the network has no such part. It has {_listed(tops)}.")
     if parts and not any(each.requires_grad for each in parameters.values()):
         raise ConfigError("optimization.freeze leaves nothing to train. Name fewer parts.")
+
+
+def _part_of(name: str) -> str:
+    return name.removeprefix("network.").partition(".")[0]
 
 
 def _listed(names: Iterable[str]) -> str:

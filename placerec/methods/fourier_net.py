@@ -11,10 +11,11 @@ from torch import Tensor
 from placerec.datasets.drive import Frame
 from placerec.errors import ConfigError, require_positive
 from placerec.geometry.bev import density_bev
-from placerec.geometry.scene import OUTDOOR_VOXEL, ThinnedScan
+from placerec.geometry.scene import OUTDOOR_VOXEL
 from placerec.methods.base import Method
 from placerec.methods.optimization import Optimization
-from placerec.methods.preprocessing import FULL_COLUMN, Preprocessor, metres_per_pixel
+from placerec.methods.preprocessing import Preprocessor
+from placerec.methods.upright import upright_voxels
 from placerec.nn.fourier_net import ANGLES, SIZE, FourierNetwork
 from placerec.nn.losses import ranking_loss
 from placerec.nn.shares import in_shares
@@ -45,14 +46,7 @@ class UprightBev(BevSettings, Preprocessor):
     accepts_bev = True
 
     def __call__(self, frame: Frame) -> np.ndarray:
-        if frame.bev is None:
-            xy = ThinnedScan.of(frame.points, self.voxel).levelled().upright[:, :2]
-            voxels = np.ones(len(xy))
-        else:
-            pixel, (rows, columns) = metres_per_pixel(frame, self.voxel), np.nonzero(frame.bev[..., 0])
-            xy = ((len(frame.bev) - 1) / 2 - np.column_stack([rows, columns])) * pixel
-            voxels = frame.bev[rows, columns, 0] * (FULL_COLUMN / 255)
-        density = density_bev(np.ascontiguousarray(xy, np.float32), voxels, SIZE, 2 * self.voxel)
+        density = density_bev(*upright_voxels(frame, self.voxel), SIZE, 2 * self.voxel)
         return np.rint(48 * np.sqrt(density)).clip(max=255).astype(np.uint8)
 
 

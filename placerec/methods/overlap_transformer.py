@@ -14,11 +14,13 @@ from placerec.datasets.drive import Frame
 from placerec.datasets.sensor import Sensor
 from placerec.errors import ConfigError, require_positive
 from placerec.geometry.range_image import EMPTY, RangeProjection
+from placerec.geometry.scene import voxel_for_reach
 from placerec.inference.describer import DeviceDescriber
 from placerec.inference.projection import range_images
 from placerec.methods.base import Method
 from placerec.methods.optimization import Optimization
 from placerec.methods.preprocessing import Preprocessor
+from placerec.methods.upright import UprightRings
 from placerec.nn.losses import triplet_loss
 from placerec.nn.overlap_transformer import NetworkSettings, OverlapTransformerNetwork
 from placerec.nn.shares import in_shares
@@ -40,6 +42,8 @@ class ImageSettings:
         values: whole_metres (empty is 0), metres (empty is -1), or log (0 to 1; empty is 1, like far away).
         max_height: The most rows to take from the sensor.
         max_width: The most columns to take from the sensor.
+        upright: Level the scan and remove its ground. The rows are then rings of range, in which a pixel counts
+            voxels, so the field of view and `values` do not apply. A max_range under 32 m gives finer voxels.
     """
 
     height: int | None = None
@@ -50,6 +54,7 @@ class ImageSettings:
     values: PixelValues = "metres"
     max_height: int = 128
     max_width: int = 900
+    upright: bool = False
 
     def __post_init__(self) -> None:
         if self.values not in get_args(PixelValues):
@@ -133,10 +138,14 @@ class OverlapTransformer(Method):
         self.network_settings = NetworkSettings(**settings["network"])
         projection = RangeProjection(**self.image_settings.given())
         self.network = network = OverlapTransformerNetwork(self.network_settings, projection.height)
-        self.preprocess = RangeImagePreprocessor(projection, network.rows, self.image_settings.values)
+        if self.image_settings.upright:
+            voxel = voxel_for_reach(projection.max_range / 2)  # Most of a scan lies within half of its range.
+            self.preprocess = UprightRings(projection.height, projection.width, voxel)
+        else:
+            self.preprocess = RangeImagePreprocessor(projection, network.rows, self.image_settings.values)
 
     def make_device_describer(self) -> DeviceDescriber | None:
-        if type(self.preprocess) is not RangeImagePreprocessor:  # a subclass's own runs on the host
+        if type(self.preprocess) is not RangeImagePreprocessor:  # any other runs on the host
             return None
         capturable = type(self.network) is OverlapTransformerNetwork
         return DeviceDescriber(self.preprocess.on_device, copy.deepcopy(self.network), 32, capturable)

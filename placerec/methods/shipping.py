@@ -15,7 +15,7 @@ def write_weights_alone(source: Path, out: Path) -> None:
     """Leave out the optimiser, the callbacks with their paths, and the hashes of the simulated training frames."""
     checkpoint = read_checkpoint(source)
     if not checkpoint.history.is_synthetic:
-        raise CheckpointError(f"{source}: was not trained on simulation alone. Train with fourier_net_sites.")
+        raise CheckpointError(f"{source}: was not trained on simulation alone. Train with a `sites` config.")
     if out.exists():
         raise CheckpointError(f"{out}: exists already. Choose another name.")
     about = header(checkpoint.method, checkpoint.settings) | TrainingHistory().as_header() | {"seed": checkpoint.seed}

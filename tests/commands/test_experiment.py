@@ -190,7 +190,7 @@ def test_a_users_folder_trains_and_tests(towns, fit_and_test, tmp_path):
 
     shutil.copytree(towns / "sequences/03/velodyne", tmp_path / "mine/scans")
     np.savetxt(tmp_path / "mine/poses.txt", kitti.read_drive(towns, "03").T_world_lidar[:, :3].reshape(-1, 12))
-    metrics = fit_and_test("overlap_transformer_drive", "mine", "--data.gap", 10)
+    metrics = fit_and_test("overlap_transformer_drive", "mine", "--data.gap", 10, "--model.image.height", "null")
     assert metrics["revisits/queries"] == metrics["queries"] > 10
     image = placerec.load(next(Path("runs").glob("*/checkpoints/best.ckpt"))).image_settings
     assert (image.height, image.fov_up, image.fov_down) == (32, 15, -17)

@@ -77,10 +77,13 @@ def test_the_descriptor_ignores_yaw_and_tilt(angles, model, trip):
 
 
 def test_the_shipped_weights_are_small_hold_no_path_and_never_change():
-    """Maps refer to them by this hash."""
-    contents = pretrained.PRETRAINED_FILE.read_bytes()
-    assert len(contents) < 3e6 and hashlib.sha256(contents).hexdigest().startswith("44d9a9d41b3bd4b1")
-    assert_holds_no_path(pretrained.PRETRAINED_FILE)
+    """Maps refer to them by these hashes."""
+    files = [pretrained.checkpoint_file(name) for name in pretrained.NAMES]
+    hashes = [hashlib.sha256(file.read_bytes()).hexdigest()[:16] for file in files]
+    assert hashes == ["44d9a9d41b3bd4b1", "35fe9a555aeb5056", "d5c5252cf47c3172"]
+    assert sum(file.stat().st_size for file in files) < 3e6
+    for file in files:
+        assert_holds_no_path(file)
 
 
 def test_the_shipped_weights_find_unseen_sites(run):
@@ -121,9 +124,10 @@ def test_the_shipped_weights_fine_tune(run, model):
 
 def test_a_map_made_with_the_shipped_weights_opens_where_the_package_lies_elsewhere(run, trip, tmp_path, monkeypatch):
     drive = write_recording(tmp_path / "drive", trip)
-    run("map", drive, "--frames", ":6", "--out", "town.map", "--model", pretrained.PRETRAINED_FILE)
+    run("map", drive, "--frames", ":6", "--out", "town.map", "--model", pretrained.checkpoint_file("pretrained"))
     assert json.loads(run("info", "town.map", "--json"))["model"]["path"] == "pretrained"
-    monkeypatch.setattr(pretrained, "PRETRAINED_FILE", Path(shutil.copy(pretrained.PRETRAINED_FILE, "moved.ckpt")))
+    shutil.copy(pretrained.checkpoint_file("pretrained"), tmp_path)
+    monkeypatch.setattr(pretrained, "FOLDER", tmp_path)
     assert json.loads(run("locate", "town.map", drive / "000003.bin", "--json"))["place"] == "000003"
 
 

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from placerec.methods.pretrained import PRETRAINED
+from placerec.methods import pretrained
 from placerec.papers.tables import PAPERS
 from placerec.reporting.comparing.runs import Run
 from placerec.reporting.comparing.tasks import MEAN, Task
@@ -47,7 +47,7 @@ def _tags(run: Run) -> list[str]:
     """What a reader must know of a model, even if it is the only one."""
     tags, weights, trained_on = [], run.recipe.get("weights"), run.recipe.get("trained on")
     if weights:
-        tags.append(Path(weights).stem if Path(weights).stem == PRETRAINED else Path(weights).name)
+        tags.append(Path(weights).stem if Path(weights).stem in pretrained.NAMES else Path(weights).name)
     if trained_on not in (None, run.dataset):
         tags.append(f"trained on {trained_on.removeprefix('drive/')}")
     if str(run.results.get("engine", "")).startswith("light"):
