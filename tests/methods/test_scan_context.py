@@ -11,6 +11,7 @@ from placerec.datasets.drive import Frame
 from placerec.errors import ConfigError
 from placerec.geometry.transforms import rotation_from_rpy
 from placerec.methods.scan_context import PolarGrid
+from placerec.methods.scan_context_module import ScanContext
 from placerec.retrieval.index import NOTHING, search
 from tests.support.jobs import Job
 
@@ -102,3 +103,8 @@ def test_two_ranks_give_the_results_of_one(small_towns, run):
 def test_it_finds_four_of_five_real_revisits_in_reverse(shared, run):
     results = json.loads(run("test", "--config", "scan_context_drive", "--data.root", shared / "nclt_drive", *QUIET))
     assert results["recall@1"] == pytest.approx(0.80, abs=0.01)
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_method_without_weights_describes_a_scan(exact):
+    assert ScanContext(2, 4, 20.0).describe(np.float32([[6, 1, 3]]), exact=exact).max() == pytest.approx(5)
