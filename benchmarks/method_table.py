@@ -2,7 +2,7 @@
 
 python benchmarks/method_table.py FOLDER, where FOLDER holds nclt_drive and kitti_bev
 
-The trainings take hours on a CPU. Started again, it goes on where it stopped. Further options go to `fit`.
+It takes about two hours of one CPU core. Started again, it keeps its trainings. Further options go to `fit`.
 """
 
 import argparse
@@ -12,18 +12,17 @@ from itertools import product
 from pathlib import Path
 
 from placerec.cli import main
-from placerec.training.configs import SHIPPED
 
 READY = {"scan_context": [], "training_free": [], "fourier_net": ["--ckpt_path", "pretrained"]}
 TRAINED = "overlap_transformer", "clav", "bevplace"
-# Each sample's configs, and the options of each of its tests.
+# Each sample's configs, and the options of its test.
 SAMPLES = {
-    "nclt_drive": ("drive", [["--data.weather", "{rain: null, fog: null, snow: null}"]]),
-    "kitti_bev": (
-        "kitti_bev",
-        [["--data.test", "[5, 6]", "--data.random_yaw", turned] for turned in ("false", "true")],
-    ),
+    "nclt_drive": ("drive", ["--data.weather", "{rain: null, fog: null, snow: null}"]),
+    "kitti_bev": ("kitti_bev", ["--data.test", "[5, 6]", "--data.random_yaw", "true"]),
 }
+# Every model is taken at the end of its training, so validation would change nothing.
+FIT = "--resume", "--trainer.limit_val_batches", 0
+TEST = "--evaluation.sequence=10", "--evaluation.report=false"
 
 
 def command(*arguments):
@@ -38,8 +37,8 @@ def weights_of(method, experiment, seeds, fit_options):
         yield READY[method]
         return
     for seed in range(seeds):
-        run = command("fit", *experiment, "--seed_everything", seed, "--resume", *fit_options)
-        yield ["--ckpt_path", f"{run}/checkpoints/best.ckpt"]
+        run = command("fit", *experiment, "--seed_everything", seed, *FIT, *fit_options)
+        yield ["--ckpt_path", f"{run}/checkpoints/last.ckpt"]
 
 
 if __name__ == "__main__":
@@ -51,13 +50,9 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=Path, default=Path("runs/method_table"))
     options, fit_options = parser.parse_known_args()
     for method, sample in product(options.methods, options.samples):
-        dataset, tests = SAMPLES[sample]
-        if (SHIPPED / f"{method}_{dataset}.yaml").is_file():  # OverlapTransformer cannot take images.
-            experiment = ["--config", f"{method}_{dataset}", "--data.root", options.folder / sample]
-            experiment += ["--trainer.default_root_dir", options.runs]
-            for weights in weights_of(method, experiment, options.seeds, fit_options):
-                for test in tests:
-                    command(
-                        "test", *experiment, *weights, *test, "--evaluation.sequence=10", "--evaluation.report=false"
-                    )
+        dataset, test = SAMPLES[sample]
+        experiment = ["--config", f"{method}_{dataset}", "--data.root", options.folder / sample]
+        experiment += ["--trainer.default_root_dir", options.runs]
+        for weights in weights_of(method, experiment, options.seeds, fit_options):
+            command("test", *experiment, *weights, *test, *TEST)
     main(["compare", str(options.runs)])
