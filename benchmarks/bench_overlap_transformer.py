@@ -28,7 +28,7 @@ from tests.support.plain import plain_describer, plain_overlap, plain_range_imag
 def time_describe(drive):
     scans = [frame.points for frame in drive]
     model = OverlapTransformer(ImageSettings(values="whole_metres"), NetworkSettings(encoder="kitti"))
-    model.build(drive.sensor)  # random weights take as long as trained ones
+    model.build(drive.sensor)  # Random weights attend to few keys, which the integer routes take a little faster.
 
     def torch_bfloat16(points):
         with torch.autocast("cpu"):
@@ -43,7 +43,7 @@ def time_describe(drive):
 
     ways = {
         "plain: NumPy sort, all rows, eager float32": plain_describer(model),
-        "describe as on Arm: eager float32": compiled_for("aarch64"),
+        "describe as on Arm": compiled_for("aarch64"),
         **({"eager bfloat16": torch_bfloat16} if has_fast_bfloat16("cpu") else {}),
         "describe as without AVX2: OpenVINO float32": compiled_for("x86_64"),
         **({"describe as with AVX2 alone": compiled_for("x86_64", avx2=True)} if cpu_has("avx2") else {}),

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import torch
 
 from placerec.datasets import kitti
 from placerec.datasets.drive import Frame
 from placerec.geometry.range_image import RangeProjection
 from placerec.geometry.transforms import pose, rotation_from_rpy
+from placerec.inference.onnx_runtime import session
 from placerec.inference.runtime import Runner
 from placerec.methods.base import Method
 from placerec.simulation.town import Town
@@ -44,12 +44,7 @@ class Agreement:
 
 def onnx_runner(path: Path) -> Runner:
     """The file in ONNX Runtime on the CPU, with as many threads as torch has."""
-    onnxruntime.disable_telemetry_events()  # for builds that do not read the environment
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.log_severity_level = 3  # errors only
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    return lambda inputs: session.run(None, {session.get_inputs()[0].name: inputs})[0]
+    return session(path, torch.get_num_threads())
 
 
 def compare(path: Path, method: Method) -> Agreement:

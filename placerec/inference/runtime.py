@@ -16,6 +16,7 @@ import torch
 from torch import nn
 
 from placerec.errors import ConfigError
+from placerec.inference import avx2, portable
 from placerec.inference.cpu import cpu_has, has_avx2_alone, has_fast_int8
 from placerec.inference.int8 import use_int8
 
@@ -43,12 +44,15 @@ def runs_in_bfloat16(network: nn.Module) -> bool:
 def fast_runner(network: nn.Module, example: np.ndarray) -> Runner:
     """A frozen copy of `network` for inputs shaped like `example`: OpenVINO on an x86 CPU, torch elsewhere.
 
-    On a CPU with AVX2 alone, a network's `avx2_runner(example)` comes first, if it has one and that is not None.
+    On Arm, and on x86 with AVX2 alone, the network's `integer_runner(example, products)` comes first, if it has that
+    method and the result is not None.
     """
     network = copy.deepcopy(network).eval()
-    on_x86 = next(network.parameters()).is_cpu and platform.machine() in ("x86_64", "AMD64")
-    make_avx2_runner = getattr(network, "avx2_runner", None)
-    if on_x86 and make_avx2_runner and has_avx2_alone() and (runner := make_avx2_runner(example)):
+    on_cpu = next(network.parameters()).is_cpu
+    on_x86 = on_cpu and platform.machine() in ("x86_64", "AMD64")
+    make_runner = getattr(network, "integer_runner", None)
+    needs_integers = has_avx2_alone() if on_x86 else on_cpu
+    if needs_integers and make_runner and (runner := make_runner(example, avx2 if on_x86 else portable)):
         return runner
     if on_x86 and _openvino().process == os.getpid():  # a forked child would wait forever for its parent's threads
         return _openvino_runner(network, example)

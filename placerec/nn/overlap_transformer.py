@@ -1,6 +1,7 @@
 """The OverlapTransformer network (Ma et al., 2022, section III)."""
 
 from dataclasses import dataclass
+from types import ModuleType
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch.nn.functional import normalize
 from placerec.errors import ConfigError, require_positive
 from placerec.inference.runtime import Runner
 from placerec.nn.netvlad import GatedNetVLAD
-from placerec.nn.overlap_transformer_avx2 import integer_network
+from placerec.nn.overlap_transformer_integers import integer_network
 from placerec.nn.transformer import TransformerBlock
 
 
@@ -137,11 +138,11 @@ class OverlapTransformerNetwork(nn.Module):
         # III-C, global descriptor generator.
         return self.netvlad(normalize(features, dim=-1))
 
-    def avx2_runner(self, example: np.ndarray) -> Runner | None:
+    def integer_runner(self, example: np.ndarray, products: ModuleType) -> Runner | None:
         """`forward` in integers, unless the network is small, or has batch norm or a user's own layers or hooks."""
         known = _TORCH_LAYERS | {OverlapTransformerNetwork, TransformerBlock, GatedNetVLAD}
         if self.embed.out_features < _MIN_INTEGER_WIDTH or any(
             type(part) not in known or part._forward_hooks or part._forward_pre_hooks for part in self.modules()
         ):
             return None
-        return integer_network(self, in_bytes=example.shape[2] >= _MIN_BYTE_COLUMNS)
+        return integer_network(self, products, in_bytes=example.shape[2] >= _MIN_BYTE_COLUMNS)

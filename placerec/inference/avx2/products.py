@@ -1,17 +1,11 @@
 """Rows of floats times packed weights, a block of rows at a time."""
 
-import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-
 import numpy as np
-import torch
 
-from placerec.inference.avx2.rounding import MAX_SHORT_NORM, index, kernel, pack_bytes, pack_shorts, round_rows
+from placerec.inference.avx2.rounding import MAX_SHORT_NORM, pack_bytes, pack_shorts, round_rows
 from placerec.inference.avx2.tile import COLUMNS, HEADER, ROWS, multiply_tile
+from placerec.inference.kernels import BLOCK, aligned_floats, block_means, in_threads, kernel
 
-BLOCK = 13 * ROWS  # rows that are rounded at a time, so that they stay in the cache
 NO_FLOOR = np.float32(-np.inf)
 
 
@@ -45,7 +39,7 @@ class Linear:
         if self._bytes is None:
             out = _product(flat, starts, self._origin, self._shorts, self._bias, 16, self._floor)
         else:
-            means = _block_means(flat, starts, self.inputs)
+            means = block_means(flat, starts, self.inputs)
             mean_starts = np.arange(0, means.size, self.inputs)
             biases = _product(means.reshape(-1), mean_starts, self._origin, self._shorts, self._bias, 16, NO_FLOOR)
             out = _product(flat, starts, means, self._bytes, biases, 8, self._floor)
@@ -56,22 +50,6 @@ def _in_whole_panels(matrix: np.ndarray) -> np.ndarray:
     """A contiguous float32 matrix, with columns of zeros up to a multiple of `COLUMNS`."""
     missing = -matrix.shape[1] % COLUMNS
     return np.ascontiguousarray(np.pad(matrix, ((0, 0), (0, missing))) if missing else matrix, np.float32)
-
-
-def in_threads(count: int, work: Callable[..., None], *arguments: object) -> None:
-    """Call `work(first, last, *arguments)` on shares of `range(count)`, with as many threads as torch has."""
-    threads = max(1, min(count, torch.get_num_threads()))
-    shares = [(count * share // threads, count * (share + 1) // threads) for share in range(threads)]
-    others = [_pool(os.getpid()).submit(work, *share, *arguments) for share in shares[1:]]
-    work(*shares[0], *arguments)
-    for other in others:
-        other.result()
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One pool for each process, since a forked child has none of its parent's threads."""
-    return ThreadPoolExecutor()
 
 
 def _product(
@@ -87,12 +65,6 @@ def _product(
     out = aligned_floats(len(starts), len(panels) * COLUMNS)
     in_threads(-(-len(starts) // BLOCK), _multiply_blocks, flat, starts, centres, panels, biases, bits, floor, out)
     return out
-
-
-@kernel
-def aligned_floats(rows: int, columns: int) -> np.ndarray:
-    """Numba aligns an array to a vector's size, and NumPy does not."""
-    return np.empty((rows, columns), np.float32)
 
 
 @kernel
@@ -131,15 +103,3 @@ def _multiply_blocks(
         rows = starts[block * BLOCK : (block + 1) * BLOCK]
         round_rows(flat, rows, centres[block % len(centres)], bits, words, scales)
         multiply((words, scales, panels, biases[block % len(biases)], out[block * BLOCK :]), len(rows), bits, floor)
-
-
-@kernel
-def _block_means(flat: np.ndarray, starts: np.ndarray, width: int) -> np.ndarray:
-    means = np.zeros((-(-len(starts) // BLOCK), width), np.float32)
-    for block in range(len(means)):
-        rows = starts[block * BLOCK : (block + 1) * BLOCK]
-        share = np.float32(1 / len(rows))
-        for start in rows:
-            for k in range(index(width)):
-                means[block, k] += share * flat[index(start) + k]
-    return means

@@ -5,9 +5,9 @@ norm, and not by its peak. With bytes, each of a word's two pairs has its own 16
 """
 
 import numpy as np
-from numba import njit
 
 from placerec.inference.avx2.tile import COLUMNS, HEADER
+from placerec.inference.kernels import index, kernel
 
 MAX_SHORT_NORM = 32767  # of a chunk of int16, on either side
 # Rounding adds at most 4 to the norm of 64 bytes, and (127 + 4) · (246 + 4) fits in an int16.
@@ -16,10 +16,6 @@ _MAX_BYTE_STEPS, _MAX_SHORT_STEPS = 32, 128  # words in a chunk; longer chunks a
 _BYTE_OFFSET = 128  # makes the rows' bytes unsigned
 _FIRST_PAIR = np.tile(np.float32([1, 1, 0, 0]), _MAX_BYTE_STEPS)
 _TINY = np.float32(1e-30)  # keeps the scale of a chunk of zeros above zero
-
-# These fastmath flags leave out "nnan", so that a NaN reaches the result through its chunk's scale.
-kernel = njit(cache=True, nogil=True, fastmath={"contract", "arcp", "reassoc", "nsz"}, error_model="numpy")
-index = np.uint64  # An index that cannot be negative lets the compiler vectorise its loop.
 
 
 @kernel

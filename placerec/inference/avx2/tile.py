@@ -1,7 +1,6 @@
 """The innermost loop of a product, in LLVM's vector instructions, since numba does not find them by itself.
 
 A word is 32 bits, and holds four bytes or two int16. A chunk is a run of a row's words that share one scale.
-Numba's cache does not notice a change to this file, so delete the folder's `__pycache__` after one.
 """
 
 from typing import Any

@@ -1,24 +1,26 @@
-"""Trained torch layers as functions on NumPy arrays."""
+"""Trained torch layers as functions on NumPy arrays. `products` is the module `avx2` or `portable`."""
 
 from collections.abc import Callable
 from functools import partial
+from types import ModuleType
 
 import numpy as np
 from torch import Tensor, nn
 
-from placerec.inference.avx2.products import Linear, aligned_floats
-from placerec.inference.avx2.rounding import kernel
+from placerec.inference.kernels import aligned_floats, kernel
 
 
 def as_array(weights: Tensor) -> np.ndarray:
     return weights.detach().float().numpy()
 
 
-def linear(layer: nn.Module, relu: bool = False, in_bytes: bool = False) -> Linear:
+def linear(
+    products: ModuleType, layer: nn.Module, relu: bool = False, in_bytes: bool = False
+) -> Callable[..., np.ndarray]:
     """A linear layer, or a convolution on patches that have their channels last."""
     weight, bias = layer.get_parameter("weight"), layer.bias
-    matrix = as_array(weight.movedim(1, -1).flatten(1).T.contiguous())
-    return Linear(matrix, as_array(bias) if isinstance(bias, Tensor) else None, relu, in_bytes)
+    matrix = as_array(weight.movedim(1, -1).flatten(1)).T
+    return products.Linear(matrix, as_array(bias) if isinstance(bias, Tensor) else None, relu, in_bytes)
 
 
 def added_and_normed(norm: nn.LayerNorm) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
