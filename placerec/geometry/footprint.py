@@ -10,12 +10,13 @@ from functools import cache, cached_property
 
 import numpy as np
 from numba import njit
-from scipy import fft, sparse
+from scipy import sparse
 
+from placerec.geometry.fourier import HALF, SIZE, correlation, half_spectrum
+from placerec.geometry.lanes import LANES, largest, load, maximum, spread, total
 from placerec.geometry.scene import Scene
-from placerec.geometry.transforms import pose
 
-SIZE = 128  # cells along a side of the BEV. Points farther out wrap around, as the Fourier transform assumes.
+# The BEV has `SIZE` cells along a side. Points farther out wrap around, as the Fourier transform assumes.
 CELL_VOXELS = 1.75  # the side of a cell: 0.7 m outdoors, where the BEV then spans 90 m
 RINGS, HARMONICS = 24, 24  # the shape of a signature, which is part of the map file's format
 INVARIANTS = HARMONICS * (5 * RINGS - 6)  # the length of a row of `turn_invariants`
@@ -41,7 +42,7 @@ class PlanarPose:
 
     def matrix(self, z: float = 0.0) -> np.ndarray:
         c, s = math.cos(self.yaw), math.sin(self.yaw)
-        return pose(np.array([[c, -s, 0], [s, c, 0], [0, 0, 1]]), np.array([self.x, self.y, z]))
+        return np.array([[c, -s, 0, self.x], [s, c, 0, self.y], [0, 0, 1, z], [0, 0, 0, 1]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,47 +67,50 @@ class Footprint:
         return cls(np.pad(xy, ((0, 0), (0, 1))).astype(np.float32), CELL_VOXELS * voxel, weights)
 
     def _spectrum(self, yaw: float = 0.0) -> np.ndarray:
-        # Near and tall objects collect the most points. The square root keeps them from dominating.
-        return fft.rfft2(np.sqrt(_rasterise(self.points, self.weights, self.cell, yaw)))
+        return half_spectrum(_rasterise(self.points, self.weights, self.cell, yaw))
 
     @cached_property
-    def _unrotated(self) -> np.ndarray:
-        return self._spectrum()
+    def _unrotated(self) -> tuple[np.ndarray, np.ndarray]:
+        """The whitened spectrum, and the rings of its magnitudes before that."""
+        magnitudes = _whiten(spectrum := self._spectrum(), _passband())
+        return spectrum, (_polar_sampling() @ magnitudes).reshape(_ANGLES, RINGS)
 
     @cached_property
     def signature(self) -> np.ndarray:
         """The Fourier series of each ring of the magnitudes: HARMONICS×RINGS complex64 of unit length, or zero."""
-        rings = (_polar_sampling() @ np.abs(self._unrotated).ravel()).reshape(_ANGLES, RINGS)
-        rings = np.sqrt(rings / (rings.mean(axis=0) + 1e-9))
-        return _unit(fft.rfft(rings, axis=0)[1 : HARMONICS + 1])
+        rings = self._unrotated[1]
+        rings = np.sqrt(rings / (rings.sum(axis=0) / _ANGLES + 1e-9))
+        return _unit(np.ascontiguousarray((rings.T @ _harmonics(_ANGLES).T).view(np.complex64).T))
 
-    def poses_in(self, other: "Footprint") -> list[PlanarPose]:
-        """The likeliest poses of this footprint in the other's frame, best first."""
-        fit = _correlation_by_yaw(np.einsum("hr,hr->h", other.signature, self.signature.conj()))
-        peaks = np.flatnonzero((fit >= np.roll(fit, 1)) & (fit >= np.roll(fit, -1)))
-        steps = peaks[np.argsort(-fit[peaks])[:_YAW_GUESSES]].tolist()
-        sources = np.array([self._whitened_at(step) for step in steps])
-        # Each yaw is also tried 180° further, which only conjugates the spectrum.
-        yaws = [math.pi * (step / _YAW_STEPS + half) for half in (0, 1) for step in steps]
-        products = np.concatenate([sources.conj(), sources])
-        products *= other._whitened_at(0)
-        poses = []
-        for yaw, correlation in zip(yaws, fft.irfft2(products, norm="forward", overwrite_x=True), strict=True):
-            best = divmod(int(correlation.argmax()), SIZE)
-            x, y = (((index + SIZE // 2) % SIZE - SIZE // 2) * self.cell for index in best)
-            poses.append(PlanarPose(float(correlation[best]) / 2, x, y, yaw))
+    def poses_in(self, other: "Footprint", yaw: float = 0.0, max_turn: float = math.inf) -> list[PlanarPose]:
+        """The likeliest poses of this footprint in the other's frame, best first, less those too far from `yaw`."""
+        products = np.einsum("hr,hr->h", other.signature, self.signature.conj())
+        steps, poses = _highest_peaks(products.view(np.float32) @ _harmonics(_YAW_STEPS)).tolist(), []
+        for is_turned in (False, True):  # Each yaw is also tried 180° further.
+            for step in steps:
+                angle = math.pi * (step / _YAW_STEPS + is_turned)
+                if abs(math.remainder(angle - yaw, math.tau)) <= max_turn:
+                    score, y, x = _peak(correlation(other._unrotated[0], self._whitened_at(step), is_turned))
+                    poses.append(PlanarPose(score / 2, x * self.cell, y * self.cell, angle))
         return sorted(poses, key=lambda each: -each.score)
 
     def _whitened_at(self, step: int) -> np.ndarray:
         if step not in self._by_yaw:
-            self._by_yaw[step] = _whitened(self._spectrum(math.pi * step / _YAW_STEPS) if step else self._unrotated)
+            _whiten(spectrum := self._spectrum(math.pi * step / _YAW_STEPS), _passband())
+            self._by_yaw[step] = spectrum
         return self._by_yaw[step]
 
 
 def similarities(signatures: np.ndarray, signature: np.ndarray) -> np.ndarray:
     """The correlation of each of N signatures with one other, at the best yaw. It is at most 1."""
-    products = np.matmul(signatures.transpose(1, 0, 2), signature.conj()[:, :, None])[..., 0].T
-    return _correlation_by_yaw(products).max(axis=-1)
+    stored, own = (np.ascontiguousarray(each, np.complex64) for each in (signatures, signature))
+    real, imaginary = _harmonic_products(stored.view(np.float32), own.view(np.float32), (1j * own).view(np.float32))
+    # A yaw and its negative share the cosines and differ in the sign of the sines, so half of the yaws will do.
+    cosines, sines = (_harmonics(_YAW_STEPS)[part::2, : _YAW_STEPS // 2 + 1].T for part in (0, 1))
+    odd = sines @ imaginary.T
+    np.abs(odd, out=odd)
+    odd += cosines @ real.T
+    return odd.max(axis=0)
 
 
 def turn_invariants(signatures: np.ndarray) -> np.ndarray:
@@ -124,37 +128,28 @@ def _unit_rows(rows: np.ndarray) -> np.ndarray:
     return rows * (1 / (np.sqrt(np.einsum("ij,ij->i", rows, rows)) + 1e-9))[:, None]
 
 
-def _correlation_by_yaw(products: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(products).view(np.float32) @ _inverse_dft()
-
-
 def _unit(values: np.ndarray) -> np.ndarray:
     return values * np.float32(1 / (math.sqrt(np.vdot(values, values).real) + 1e-9))
 
 
-def _whitened(spectrum: np.ndarray) -> np.ndarray:
-    """The spectrum with its strongest frequencies damped, so that a long wall does not dominate the correlation."""
-    return _unit(spectrum * (_passband() / np.sqrt(np.abs(spectrum) + np.float32(1e-6))))
-
-
 @cache
 def _passband() -> np.ndarray:
-    squares = fft.fftfreq(SIZE, 1 / SIZE)[:, None] ** 2 + fft.rfftfreq(SIZE, 1 / SIZE) ** 2
+    squares = np.fft.fftfreq(SIZE, 1 / SIZE)[:, None] ** 2 + np.arange(HALF) ** 2
     return (np.exp(-squares / (2 * _BLUR_FREQUENCY**2)) - np.exp(-squares / (2 * _MIN_FREQUENCY**2))).astype(np.float32)
 
 
 @cache
-def _inverse_dft() -> np.ndarray:
-    """The matrix that maps the real and imaginary parts of the harmonics to their sum at each yaw."""
-    phases = 2 * np.pi * np.outer(np.arange(1, HARMONICS + 1), np.arange(_YAW_STEPS)) / _YAW_STEPS
-    return np.stack([np.cos(phases), -np.sin(phases)], axis=1).reshape(-1, _YAW_STEPS).astype(np.float32)
+def _harmonics(angles: int) -> np.ndarray:
+    """The Fourier matrix between the harmonics' real and imaginary parts, in turn, and samples at so many angles."""
+    phases = 2 * np.pi * np.outer(np.arange(1, HARMONICS + 1), np.arange(angles)) / angles
+    return np.stack([np.cos(phases), -np.sin(phases)], axis=1).reshape(-1, angles).astype(np.float32)
 
 
 @cache
 def _polar_sampling() -> sparse.csr_array:
     """The matrix that resamples a half spectrum to angles × rings, bilinearly and at two radii in each ring."""
     angles, radii = np.arange(_ANGLES) * np.pi / _ANGLES, np.linspace(_MIN_FREQUENCY, _MAX_FREQUENCY, 2 * RINGS)
-    return bilinear_sampling(angles, radii, (SIZE, SIZE // 2 + 1), radii_a_ring=2)
+    return bilinear_sampling(angles, radii, (SIZE, HALF), radii_a_ring=2)
 
 
 def bilinear_sampling(
@@ -171,13 +166,79 @@ def bilinear_sampling(
 
 @njit(cache=True, nogil=True)
 def _rasterise(points: np.ndarray, weights: np.ndarray | None, cell: float, yaw: float) -> np.ndarray:
-    """The density BEV of the points, rotated by `yaw`."""
+    """The density BEV of the points, rotated by `yaw`, with a row for each y."""
     image = np.zeros((SIZE, SIZE), np.float32)
     c, s = math.cos(yaw) / cell, math.sin(yaw) / cell
     for index in range(len(points)):
         x, y = c * points[index, 0] - s * points[index, 1], s * points[index, 0] + c * points[index, 1]
-        splat(image, x, y, 1.0 if weights is None else weights[index])
+        splat(image, y, x, 1.0 if weights is None else weights[index])
+    # Near and tall objects collect the most points. The square root keeps them from dominating.
+    cells = image.ravel()
+    for index in range(len(cells)):
+        cells[index] = np.sqrt(cells[index])
     return image
+
+
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+def _whiten(spectrum: np.ndarray, passband: np.ndarray) -> np.ndarray:
+    """Damp the strongest frequencies, so that a long wall does not dominate a correlation, and scale to unit length.
+
+    It works in place, and returns the magnitudes that the spectrum had, flattened.
+    """
+    real, imaginary, gains = spectrum[0].ravel(), spectrum[1].ravel(), passband.ravel()
+    magnitudes, power = np.empty_like(real), np.float32(0)
+    for index in range(len(real)):
+        magnitudes[index] = np.sqrt(real[index] * real[index] + imaginary[index] * imaginary[index])
+        power += gains[index] * gains[index] * magnitudes[index]
+    scale = np.float32(1 / (math.sqrt(power) + 1e-9))
+    for index in range(len(real)):
+        gain = scale * gains[index] / np.sqrt(magnitudes[index] + np.float32(1e-6))
+        real[index], imaginary[index] = gain * real[index], gain * imaginary[index]
+    return magnitudes
+
+
+@njit(cache=True, nogil=True)
+def _harmonic_products(signatures: np.ndarray, own: np.ndarray, own_times_i: np.ndarray) -> np.ndarray:
+    """2×N×HARMONICS: the real and imaginary parts of each signature times the conjugate of `own`, summed over rings."""
+    products = np.empty((2, len(signatures), HARMONICS), np.float32)
+    for row in range(len(signatures)):
+        for harmonic in range(HARMONICS):
+            real = imaginary = spread(0)
+            for part in range(2 * RINGS // LANES):
+                first = 2 * RINGS * harmonic + part * LANES
+                values = load(signatures, row * 2 * RINGS * HARMONICS + first)
+                real, imaginary = real + values * load(own, first), imaginary + values * load(own_times_i, first)
+            products[0, row, harmonic], products[1, row, harmonic] = total(real), total(imaginary)
+    return products
+
+
+@njit(cache=True, nogil=True)
+def _highest_peaks(fit: np.ndarray) -> np.ndarray:
+    """Where a circular array has its highest local maxima, best first."""
+    peaks, count = np.empty(_YAW_GUESSES + 1, np.int64), 0
+    for step in range(len(fit)):
+        if fit[step] >= fit[step - 1] and fit[step] >= fit[(step + 1) % len(fit)]:
+            rank = count
+            while rank and fit[peaks[rank - 1]] < fit[step]:
+                peaks[rank] = peaks[rank - 1]
+                rank -= 1
+            peaks[rank], count = step, min(count + 1, _YAW_GUESSES)
+    return peaks[:count]
+
+
+@njit(cache=True, nogil=True)
+def _peak(image: np.ndarray) -> tuple[float, int, int]:
+    """The highest value of an image that wraps around, and its row and column, from -SIZE / 2 on."""
+    best, row, column = -np.inf, 0, 0
+    for each in range(SIZE):
+        highest = load(image, each * SIZE)
+        for first in range(LANES, SIZE, LANES):
+            highest = maximum(highest, load(image, each * SIZE + first))
+        if largest(highest) > best:
+            best, row = largest(highest), each
+    while column < SIZE - 1 and image[row, column] != best:
+        column += 1
+    return best, (row + SIZE // 2) % SIZE - SIZE // 2, (column + SIZE // 2) % SIZE - SIZE // 2
 
 
 @njit(inline="always")

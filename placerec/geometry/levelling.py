@@ -81,7 +81,8 @@ def level_rotation(up: np.ndarray) -> np.ndarray:
     x = np.eye(3)[0 if abs(up[0]) < 0.9 else 1]
     x = x - (x @ up) * up
     x /= np.linalg.norm(x)
-    return np.array([x, np.cross(up, x), up])
+    y = [up[i] * x[j] - up[j] * x[i] for i, j in ((1, 2), (2, 0), (0, 1))]  # `np.cross` takes ten times as long.
+    return np.array([x, y, up])
 
 
 def _subsample(rows: np.ndarray, max_rows: int) -> np.ndarray:

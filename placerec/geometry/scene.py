@@ -41,10 +41,10 @@ class Scene:
     @cached_property
     def view(self) -> tuple[np.ndarray, float] | None:
         """The axis of the cone that holds all points and the cosine of its half angle, if the scan looks one way."""
-        directions = self.points / lengths(self.points)[:, None]
-        axis = directions.sum(axis=0)
+        per_metre = 1 / lengths(self.points)
+        axis = per_metre @ self.points
         axis /= np.linalg.norm(axis) + 1e-9
-        cosine = float((directions @ axis).min(initial=1))
+        cosine = float((self.points @ axis * per_metre).min(initial=1))
         return (axis, cosine) if cosine > 0 else None
 
     @cached_property

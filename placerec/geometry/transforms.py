@@ -21,6 +21,12 @@ def pose_from_rows(rows: np.ndarray) -> np.ndarray:
     return pose(matrices[..., :3], matrices[..., 3])
 
 
+def orthonormal(T: np.ndarray) -> np.ndarray:
+    """(..., 4, 4) poses, each with the rotation that is nearest to its own rounded one."""
+    u, _, vt = np.linalg.svd(T[..., :3, :3])
+    return pose(u @ vt, T[..., :3, 3])
+
+
 def rotation_from_rpy(roll_pitch_yaw: np.ndarray) -> np.ndarray:
     """(..., 3) radians to (..., 3, 3): Rz(yaw) · Ry(pitch) · Rx(roll)."""
     return Rotation.from_euler("xyz", roll_pitch_yaw).as_matrix()
@@ -30,7 +36,10 @@ def transform_points(T_a_b: np.ndarray, points_b: np.ndarray) -> np.ndarray:
     """N×3 or N×4 float32 points moved from frame b to frame a, with any intensity kept."""
     linear = np.eye(points_b.shape[1], dtype=np.float32)
     linear[:3, :3] = T_a_b[:3, :3].T
-    return points_b @ linear + np.append(T_a_b[:3, 3], 0)[: len(linear)].astype(np.float32)
+    points_a = points_b @ linear
+    for axis, shift in enumerate(T_a_b[:3, 3].astype(np.float32)):  # NumPy broadcasts slowly along a short last axis.
+        points_a[:, axis] += shift
+    return points_a
 
 
 def path_lengths(positions: np.ndarray) -> np.ndarray:

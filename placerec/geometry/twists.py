@@ -6,6 +6,8 @@ An error e lies in the pose's own frame, so the true pose is `T @ from_twist(e)`
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+_CROSS = np.cross(np.eye(3)[:, None], -np.eye(3)).reshape(3, 9)  # maps a vector to the matrix of its cross product
+
 
 def to_twist(T: np.ndarray) -> np.ndarray:
     """…×4×4 to …×6."""
@@ -25,7 +27,7 @@ def adjoint(T_a_b: np.ndarray) -> np.ndarray:
     R, t = T_a_b[..., :3, :3], T_a_b[..., :3, 3]
     result = np.zeros((*T_a_b.shape[:-2], 6, 6))
     result[..., :3, :3] = result[..., 3:, 3:] = R
-    result[..., 3:, :3] = np.cross(t[..., None], R, axis=-2)
+    result[..., 3:, :3] = (t @ _CROSS).reshape(R.shape) @ R
     return result
 
 

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numba import njit
 
 from placerec.geometry.voxels import lengths
 
@@ -36,10 +37,19 @@ def _points_behind(centroids: np.ndarray, ranges: np.ndarray, counts: np.ndarray
     x, y, z = centroids.T
     rows = (np.arctan2(np.hypot(x, y), z) * (_PIXELS / math.pi)).astype(np.intp)
     columns = ((np.arctan2(y, x) + math.pi) * (_PIXELS / math.pi)).astype(np.intp) % (2 * _PIXELS)
-    pixels, size = rows * 2 * _PIXELS + columns, (_PIXELS + 1) * 2 * _PIXELS
     # Shell 0 is the outermost.
     shells = (np.log(_MAX_RANGE / ranges) / math.log(_SHELL_RATIO) + 3).clip(0, _SHELLS - 1).astype(np.intp)
-    beyond = np.bincount(shells * size + pixels, counts, _SHELLS * size).reshape(_SHELLS, size)
-    for shell in range(1, _SHELLS):
-        beyond[shell] += beyond[shell - 1]
-    return beyond[np.maximum(shells - 2, 0), pixels]
+    return _count_beyond(rows * 2 * _PIXELS + columns, shells, counts)
+
+
+@njit(cache=True, nogil=True)
+def _count_beyond(pixels: np.ndarray, shells: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """For each voxel, the points of its pixel that lie two or more shells farther out, or in the outermost."""
+    by_shell = np.zeros(((_PIXELS + 1) * 2 * _PIXELS, _SHELLS), np.int32)
+    for index in range(len(pixels)):
+        by_shell[pixels[index], shells[index]] += counts[index]
+    beyond = np.zeros(len(pixels))
+    for index in range(len(pixels)):
+        for shell in range(max(shells[index] - 1, 1)):
+            beyond[index] += by_shell[pixels[index], shell]
+    return beyond

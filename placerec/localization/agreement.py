@@ -11,12 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
-from placerec.geometry.scene import NEAR_VOXELS, OUTDOOR_VOXEL, Scene
+from placerec.geometry.scene import OUTDOOR_VOXEL, Scene
 from placerec.geometry.transforms import transform_points
 from placerec.geometry.voxels import lengths, voxel_labels
+from placerec.localization.depth_image import DepthImage
 
 _GRID, _CELL_VOXELS, _LAYER_VOXELS = 512, 0.6, 1.5  # the grid for correspondences: cells a side, and a cell's size
-_PIXELS = 150  # of the depth image, in 180°
 _HEADINGS = np.arange(24) * math.pi / 12  # The pose is perturbed in a direction every 15°.
 _DIRECTIONS = np.column_stack([np.cos(_HEADINGS), np.sin(_HEADINGS), 0 * _HEADINGS]).astype(np.float32)
 _STEP_VOXELS, _STEP_YAW = 5, math.radians(12)  # how far the wrong poses lie from the one that is judged
@@ -61,7 +61,7 @@ def free_space_share(target: Scene, source: Scene, T_target_source: np.ndarray) 
     """Of the points that each scene could see of the other, the share that lie where it saw free space. NaN if few."""
     clearances = np.concatenate(
         [
-            _clearance(_depth_image(seer.points, seer.voxel), transform_points(T, seen.points), seer.voxel)
+            DepthImage.of(seer).clearance(transform_points(T, seen.points))
             for seer, seen, T in [(target, source, T_target_source), (source, target, np.linalg.inv(T_target_source))]
         ]
     )
@@ -71,110 +71,96 @@ def free_space_share(target: Scene, source: Scene, T_target_source: np.ndarray) 
 
 def in_view(scene: Scene, points: np.ndarray) -> np.ndarray:
     """Which of N×3 level points lie in a direction where the scene has a return."""
-    return ~np.isnan(_clearance(_depth_image(scene.points, scene.voxel), points, scene.voxel))
+    return ~np.isnan(DepthImage.of(scene).clearance(points))
 
 
 def _evidence(target: Scene, source: Scene, T_target_source: np.ndarray) -> _Evidence:
-    voxel, T = target.voxel, T_target_source.astype(np.float32)
-    points = source.upright @ T[:3, :3].T + T[:3, 3]
-    columns, _ = voxel_labels(points * np.array([1, 1, 0], np.float32), 2 * voxel)
-    weights = (1 / np.bincount(columns)[columns]).astype(np.float32)
-    hits = _hits(target.upright, points, _perturbations(points, voxel), voxel)
-    overlaps = hits @ weights
+    voxel, points, image = target.voxel, transform_points(T_target_source, source.upright), DepthImage.of(target)
+    from_above = points.copy()
+    from_above[:, 2] = 0
+    columns, _ = voxel_labels(from_above, 2 * voxel)
+    weights = (1 / np.bincount(columns)).astype(np.float32).take(columns)
+    across = np.ascontiguousarray(points.T)
+    hits, overlaps = _overlaps(target.upright, across, weights, _perturbations(across, voxel), voxel)
 
-    depths = _depth_image(target.points, voxel)
-    clearance = _clearance(depths, points, voxel)
-    penalty = np.select(
-        [clearance > 1, clearance < -1, np.isnan(clearance)],
-        [_FREE_SPACE_COST, _OCCLUDED_COST, _UNOBSERVED_COST],
-        _NEAR_MISS_COST,
-    )
+    clearance = image.clearance(points)
+    penalty = _penalties(clearance)
     if target.view:  # What lies behind a narrow sensor says nothing, though a submap may hold much there.
         axis, cosine = target.view
         penalty[points @ axis < cosine * lengths(points)] = 0
 
-    matched = np.flatnonzero(hits[0] & ~(clearance > 1))
+    is_free = clearance > 1
+    matched, missed = np.flatnonzero(hits & ~is_free), weights * ~hits
     stride = len(matched) // _SLIDE_SAMPLES + 1
     sample = matched[::stride]
-    slid = points[sample] + np.float32(2 * _STEP_VOXELS * voxel) * _DIRECTIONS[:, None]
-    slid = slid.reshape(-1, 3)
-    # The depth image spills past the outermost beam, where a ring on a tunnel's ceiling would seem to be a constraint.
-    in_free_space = (_clearance(depths, slid, voxel) > 1) & _between_beams(target, slid)
-    in_free_space = in_free_space.reshape(2, len(_DIRECTIONS) // 2, len(sample))
-    sectors = np.floor(np.arctan2(points[matched, 1], points[matched, 0]) * 6 / math.pi).astype(np.intp) % 12
+    sectors = np.floor(np.arctan2(across[1, matched], across[0, matched]) * 6 / math.pi).astype(np.intp) % 12
     return _Evidence(
         inliers=max(0.0, overlaps[0] - overlaps[1:].max()),
-        outliers=(penalty * weights)[~hits[0]].sum(),
-        violations=weights[~hits[0] & (clearance > 1)].sum(),
-        constraints=stride * in_free_space.any(axis=0) @ weights[sample],
+        outliers=penalty @ missed,
+        violations=is_free @ missed,
+        constraints=stride * _slide_into_free_space(image, points.take(sample, axis=0)) @ weights[sample],
         sectors=int(np.count_nonzero(np.bincount(sectors, weights[matched]) >= 3)),
     )
 
 
-def _between_beams(scene: Scene, points: np.ndarray) -> np.ndarray:
-    """Whether each point is in the scene's field of view, judged by its elevation along each of the LiDAR's axes."""
-    axes = scene.T_level_lidar[:3, :3].T.astype(np.float32)
-    seen, sines = (axes @ each.T / lengths(each) for each in (scene.points, points))
-    return ((sines >= seen.min(axis=1, keepdims=True)) & (sines <= seen.max(axis=1, keepdims=True))).all(axis=0)
+def _slide_into_free_space(image: DepthImage, points: np.ndarray) -> np.ndarray:
+    """For each horizontal axis and each of N×3 points, whether a slide either way along it ends in free space."""
+    slides = np.float32(2 * _STEP_VOXELS * image.scene.voxel) * _DIRECTIONS
+    slid = (points.ravel() + np.tile(slides, len(points))).reshape(-1, 3)
+    is_free = image.clearance(slid) > 1
+    # The depth image spills past the outermost beam, where a ring on a tunnel's ceiling would seem to be a constraint.
+    is_free[is_free] = image.is_between_beams(slid.compress(is_free, axis=0))
+    return is_free.reshape(2, len(_DIRECTIONS) // 2, len(points)).any(axis=0)
 
 
 def _perturbations(points: np.ndarray, voxel: float) -> np.ndarray:
-    """Rows of x, y and yaw: the identity, translations in every direction, and rotations about the points' mean."""
-    middle = complex(*points[:, :2].mean(axis=0))
+    """Rows of x, y and yaw: the identity, translations in every direction, and rotations about 3×N points' mean."""
+    middle = complex(*points[:2].mean(axis=1))
     turns = [((shift := middle * (1 - np.exp(1j * yaw))).real, shift.imag, yaw) for yaw in (-_STEP_YAW, _STEP_YAW)]
     return np.vstack([np.zeros(3), _STEP_VOXELS * voxel * _DIRECTIONS, turns])
 
 
 @njit(cache=True, nogil=True)
-def _hits(target: np.ndarray, points: np.ndarray, perturbations: np.ndarray, voxel: float) -> np.ndarray:
-    """For each perturbation and each point, whether the moved point lies within about a voxel of a target point."""
-    per_cell, per_layer = 1 / (_CELL_VOXELS * voxel), 1 / (_LAYER_VOXELS * voxel)
-    columns = np.zeros((_GRID, _GRID), np.uint32)  # a bit for each layer; all three axes wrap around
+def _penalties(clearances: np.ndarray) -> np.ndarray:
+    penalties = np.empty_like(clearances)
+    for index, clearance in enumerate(clearances):
+        seen = _FREE_SPACE_COST if clearance > 1 else _OCCLUDED_COST if clearance < -1 else _NEAR_MISS_COST
+        penalties[index] = _UNOBSERVED_COST if np.isnan(clearance) else seen
+    return penalties
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _overlaps(
+    target: np.ndarray, points: np.ndarray, weights: np.ndarray, perturbations: np.ndarray, voxel: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which of 3×N points lie within about a voxel of a target point, and their weight under each perturbation."""
+    per_cell, per_layer, last = 1 / (_CELL_VOXELS * voxel), 1 / (_LAYER_VOXELS * voxel), _GRID - 1
+    columns = np.zeros(_GRID * _GRID, np.uint32)  # a bit for each layer; all three axes wrap around
     for index in range(len(target)):
         x, y = round(target[index, 0] * per_cell), round(target[index, 1] * per_cell)
         layer = round(target[index, 2] * per_layer)
         bits = np.uint32(1 << (layer - 1) % 32 | 1 << layer % 32 | 1 << (layer + 1) % 32)
-        for row in range(x - 1, x + 2):
-            for column in range(y - 1, y + 2):
-                columns[row % _GRID, column % _GRID] |= bits
-    hits = np.empty((len(perturbations), len(points)), np.bool_)
-    cosines, sines = np.cos(perturbations[:, 2]), np.sin(perturbations[:, 2])
-    for index in range(len(points)):
-        px, py, bit = points[index, 0], points[index, 1], 1 << round(points[index, 2] * per_layer) % 32
-        for step in range(len(perturbations)):
-            x = round((cosines[step] * px - sines[step] * py + perturbations[step, 0]) * per_cell)
-            y = round((sines[step] * px + cosines[step] * py + perturbations[step, 1]) * per_cell)
-            hits[step, index] = columns[x % _GRID, y % _GRID] & bit != 0
-    return hits
-
-
-@njit(cache=True, nogil=True)
-def _depth_image(points: np.ndarray, voxel: float) -> np.ndarray:
-    """The nearest range in each direction, with each point drawn as large as the patch that it stands for."""
-    depths = np.full((_PIXELS + 1, 2 * _PIXELS), np.inf, np.float32)
-    for index in range(len(points)):
-        row, column, distance = _pixel(points[index])
-        reach = min(1.2 * voxel / (distance + voxel), 0.2) * _PIXELS / math.pi
-        for r in range(max(round(row - reach), 0), min(round(row + reach), _PIXELS) + 1):
-            for c in range(round(column - reach), round(column + reach) + 1):
-                depths[r, c % (2 * _PIXELS)] = min(depths[r, c % (2 * _PIXELS)], distance)
-    return depths
-
-
-@njit(cache=True, nogil=True)
-def _clearance(depths: np.ndarray, points: np.ndarray, voxel: float) -> np.ndarray:
-    """How far each point lies in front of the depth image. Above 1 is free space, below -1 occluded, NaN unobserved."""
-    result = np.full(len(points), np.nan)
-    for index in range(len(points)):
-        row, column, distance = _pixel(points[index])
-        depth = depths[round(row), round(column) % (2 * _PIXELS)]
-        if depth < np.inf and distance > (NEAR_VOXELS + 1) * voxel:
-            result[index] = (depth - distance) / (2 * voxel + 0.08 * distance)
-    return result
-
-
-@njit
-def _pixel(point: np.ndarray) -> tuple[float, float, float]:
-    level = math.sqrt(point[0] ** 2 + point[1] ** 2)
-    row, column = math.atan2(level, point[2]), math.atan2(point[1], point[0])
-    return row * _PIXELS / math.pi, column * _PIXELS / math.pi, math.sqrt(level**2 + point[2] ** 2)
+        for row in range(3):
+            for column in range(3):
+                columns[(x + row - 1 & last) * _GRID + (y + column - 1 & last)] |= bits
+    layers, cells = np.empty(len(weights), np.uint32), np.empty(len(weights), np.uint32)
+    for index in range(len(weights)):
+        layers[index] = 1 << round(points[2, index] * per_layer) % 32
+    overlaps = np.empty(len(perturbations))
+    for step in range(len(perturbations) - 1, -1, -1):  # The identity comes last, and leaves its `cells`.
+        yaw, total = perturbations[step, 2], np.float32(0)
+        cosine, sine = np.float32(math.cos(yaw) * per_cell), np.float32(math.sin(yaw) * per_cell)
+        dx, dy = np.float32(perturbations[step, 0] * per_cell), np.float32(perturbations[step, 1] * per_cell)
+        for index in range(len(weights)):
+            px, py = points[0, index], points[1, index]
+            row, column = (
+                np.int32(np.rint(cosine * px - sine * py + dx)),
+                np.int32(np.rint(sine * px + cosine * py + dy)),
+            )
+            cells[index] = (row & last) * _GRID + (column & last)
+        for index in range(len(weights)):
+            cells[index] = columns[cells[index]]
+        for index in range(len(weights)):
+            total += weights[index] * np.float32(cells[index] & layers[index] != 0)
+        overlaps[step] = total
+    return cells & layers != 0, overlaps

@@ -1,23 +1,24 @@
 """The 6-DoF pose between two scans: a guess from above, refined by GICP (Segal et al., 2009), and its agreement."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-import small_gicp
 
 from placerec.geometry.footprint import Footprint
 from placerec.geometry.scene import Scene, ThinnedScan, choose_voxel
 from placerec.geometry.twists import moved_covariance
 from placerec.geometry.voxels import downsample_to
 from placerec.localization.agreement import agreement
+from placerec.localization.gicp import THINNESS, Discs, align
 from placerec.localization.settings import DEFAULT_SETTINGS, LocalizationSettings
 from placerec.methods.preprocessing import as_points
 
-_NEIGHBOURS = 10  # points from which GICP estimates each point's covariance
+_MIN_UPRIGHT = 20  # points, with fewer of which a scan is not registered
 _MAX_SOURCE_POINTS = 2500  # GICP's time grows with them
 _ROUNDS = (4.0, 10), (1.5, 8)  # coarse, then fine: how many voxels apart partners may lie, and the iterations
-_PLANE_WEIGHT = 500  # the weight that GICP gives a distance between two planes
+_PLANE_WEIGHT = 0.5 / THINNESS  # the weight that GICP gives a distance between two planes
 _POINT_NOISE_VOXELS, _INDEPENDENT_POINTS = 0.25, 30  # a scan fixes a pose as well as so many points with that noise
 
 
@@ -32,15 +33,16 @@ class PreparedScan:
         return Footprint.of_scene(self.scene)
 
     @cached_property
-    def as_target(self) -> tuple[small_gicp.PointCloud, small_gicp.KdTree]:
-        return _with_covariances(self.scene.points)
+    def as_target(self) -> Discs:
+        return Discs.of(self.scene.points)
 
     @cached_property
-    def as_source(self) -> small_gicp.PointCloud:
-        return _with_covariances(downsample_to(self.scene.points, self.scene.voxel, _MAX_SOURCE_POINTS))[0]
+    def as_source(self) -> Discs:
+        points = downsample_to(self.scene.points, self.scene.voxel, _MAX_SOURCE_POINTS)
+        return self.as_target if points is self.scene.points else Discs.of(points)
 
     def __getstate__(self) -> dict[str, Scene]:
-        return {"scene": self.scene}  # The clouds of small_gicp cannot be pickled.
+        return {"scene": self.scene}  # What is derived from it is several times as large.
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,12 +88,21 @@ def prepare(points: np.ndarray, voxel: float) -> PreparedScan:
     return PreparedScan(ThinnedScan.of(points, voxel).levelled())
 
 
-def guesses_from_above(target: PreparedScan, source: PreparedScan, count: int | None = None) -> list[Guess]:
-    """The likeliest poses by the two footprints, best first."""
+def guesses_from_above(
+    target: PreparedScan, source: PreparedScan, count: int | None = None, near: tuple[np.ndarray, float] | None = None
+) -> list[Guess]:
+    """The likeliest poses by the two footprints, best first.
+
+    `near` is an expected `R_target_source`, and the radians from its yaw beyond which poses are left out.
+    """
     T_target_level, T_level_source = target.scene.T_level_lidar.T, source.scene.T_level_lidar
+    yaw, max_turn = 0.0, math.inf
+    if near:
+        R = T_target_level[:3, :3].T @ near[0] @ T_level_source[:3, :3].T
+        yaw, max_turn = math.atan2(R[1, 0] - R[0, 1], R[0, 0] + R[1, 1]), near[1]
     return [
         Guess(T_target_level @ planar.matrix() @ T_level_source, planar.score, has_height=False)
-        for planar in source.footprint.poses_in(target.footprint)[:count]
+        for planar in source.footprint.poses_in(target.footprint, yaw, max_turn)[:count]
     ]
 
 
@@ -105,36 +116,19 @@ def refine(
 ) -> Registration:
     """GICP from the guess, and how well the scans agree where it ends."""
     fixed, moving = target.scene, source.scene
-    if min(len(fixed.upright), len(moving.upright)) < 2 * _NEIGHBOURS:
+    if min(len(fixed.upright), len(moving.upright)) < _MIN_UPRIGHT:
         return Registration(np.eye(4), 0.0, settings.min_agreement)
     T_level = between_levels(target, source, guess.T_target_source)
     if not guess.has_height and fixed.ground_height is not None and moving.ground_height is not None:
         T_level[2, 3] = fixed.ground_height - moving.ground_height
-    cloud, tree = target.as_target
     for voxels, iterations in _ROUNDS:
-        result = small_gicp.align(
-            cloud,
-            source.as_source,
-            tree,
-            T_level,
-            max_correspondence_distance=voxels * moving.voxel,
-            max_iterations=iterations,
-            translation_epsilon=0.01 * voxels * moving.voxel,
-        )
-        T_level = result.T_target_source
+        T_level, hessian = align(target.as_target, source.as_source, T_level, voxels * moving.voxel, iterations)
     T_target_source = fixed.T_level_lidar.T @ T_level @ moving.T_level_lidar
-    covariance = moved_covariance(moving.T_level_lidar.T, _covariance(result, moving.voxel))
+    covariance = moved_covariance(moving.T_level_lidar.T, _covariance(hessian, moving.voxel))
     return Registration(T_target_source, agreement(fixed, moving, T_level), settings.min_agreement, covariance)
 
 
-def _covariance(result: small_gicp.RegistrationResult, voxel: float) -> np.ndarray:
+def _covariance(hessian: np.ndarray, voxel: float) -> np.ndarray:
     """GICP's Hessian says which directions the geometry fixes. Its scale is ours, since points err together."""
-    information = result.H / max(result.num_inliers, 1) / _PLANE_WEIGHT
+    information = hessian / _PLANE_WEIGHT
     return (_POINT_NOISE_VOXELS * voxel) ** 2 * np.linalg.inv(_INDEPENDENT_POINTS * information + 1e-6 * np.eye(6))
-
-
-def _with_covariances(points: np.ndarray) -> tuple[small_gicp.PointCloud, small_gicp.KdTree]:
-    cloud = small_gicp.PointCloud(points.astype(np.float64))
-    tree = small_gicp.KdTree(cloud)
-    small_gicp.estimate_covariances(cloud, tree, _NEIGHBOURS)
-    return cloud, tree

@@ -18,6 +18,7 @@ _MAX_ROWS = 256  # before and after a place, among which those are sought
 _MAX_APART = 30.0  # metres; a place that is farther lies beyond a gap in the recording
 _STOREY_WEIGHTS = 1, 1, 4  # Height counts more in the distance to a view, since another storey shows nothing of this.
 _GROUND_VOXELS = 2.0  # how far aside a ground point's height is looked up
+_GROUND_HEIGHT_VOXELS = 1.25  # how far it may lie from that height
 _MIN_GROUND_POINTS = 30  # with fewer, the height is not judged
 _MIN_IN_SECTOR = 10  # inliers
 _GRID = 256  # cells along a side of the grid in which points find each other. It wraps around.
@@ -41,9 +42,10 @@ class Fit:
             upright.append(transform_points(T_level_mapped, mapped.upright))
             flat.append(transform_points(T_level_mapped, mapped.flat))
         everything = np.concatenate(upright + flat)
-        gaps = vertical_gaps(scene.flat, np.concatenate(flat), _GROUND_VOXELS * scene.voxel)
+        tolerance = _GROUND_HEIGHT_VOXELS * scene.voxel
+        gaps = _vertical_gaps(scene.flat, np.concatenate(flat), _GROUND_VOXELS * scene.voxel, tolerance)
         gaps = gaps[np.isfinite(gaps)]
-        ground = float(np.mean(gaps < 1.25 * scene.voxel)) if len(gaps) >= _MIN_GROUND_POINTS else 1.0
+        ground = float(np.mean(gaps < tolerance)) if len(gaps) >= _MIN_GROUND_POINTS else 1.0
         inliers = are_inliers(scene.upright, everything, scene.voxel)
         headings = np.arctan2(scene.upright[inliers, 1], scene.upright[inliers, 0])
         by_sector = np.histogram(headings, 12, (-math.pi, math.pi))[0]
@@ -52,7 +54,8 @@ class Fit:
 
 def are_inliers(points: np.ndarray, mapped: np.ndarray, voxel: float) -> np.ndarray:
     """Which of N×3 level points have one of M×3 others close by."""
-    return vertical_gaps(points, mapped, INLIER_VOXELS * voxel) < INLIER_VOXELS * voxel
+    tolerance = INLIER_VOXELS * voxel
+    return _vertical_gaps(points, mapped, tolerance, tolerance) < tolerance
 
 
 def _same_pass(places: Places, row: int, position: np.ndarray, allowed: np.ndarray) -> list[int]:
@@ -80,21 +83,37 @@ def view_distances(places: Places, row: int, offsets: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True)
-def vertical_gaps(points: np.ndarray, others: np.ndarray, radius: float) -> np.ndarray:
-    """For each of N×3 points, the least height difference to any of M×3 others within a horizontal radius, or inf."""
+def _vertical_gaps(points: np.ndarray, others: np.ndarray, radius: float, enough: float) -> np.ndarray:
+    """For each of N×3 points, the least height difference to any of M×3 others within a horizontal radius, or inf.
+
+    The search for a point ends at the first difference below `enough`.
+    """
     per_cell = 0.5 / radius  # so that a circle touches at most 2×2 cells
-    first, following = np.full((_GRID, _GRID), -1, np.int32), np.empty(len(points), np.int32)  # a list for each cell
+    # Each cell has a linked list of the points still sought. `links` holds what follows each point, then the heads.
+    links = np.full(len(points) + _GRID * _GRID, -1, np.int32)
     for index in range(len(points)):
-        x, y = math.floor(points[index, 0] * per_cell) % _GRID, math.floor(points[index, 1] * per_cell) % _GRID
-        following[index], first[x, y] = first[x, y], index
-    gaps = np.full(len(points), np.inf, np.float32)
+        head = len(points) + _cell(math.floor(points[index, 0] * per_cell), math.floor(points[index, 1] * per_cell))
+        links[index], links[head] = links[head], index
+    gaps, heads = np.full(len(points), np.inf, np.float32), links[len(points) :]
     for other in range(len(others)):
         ox, oy, oz = others[other, 0], others[other, 1], others[other, 2]
         x, y = math.floor(ox * per_cell - 0.5), math.floor(oy * per_cell - 0.5)
-        for cell in range(4):
-            index = first[(x + cell // 2) % _GRID, (y + cell % 2) % _GRID]
+        cells = _cell(x, y), _cell(x, y + 1), _cell(x + 1, y), _cell(x + 1, y + 1)
+        if heads[cells[0]] & heads[cells[1]] & heads[cells[2]] & heads[cells[3]] < 0:  # All four lists are empty.
+            continue
+        for cell in cells:
+            before, index = len(points) + cell, heads[cell]
             while index >= 0:
-                if (points[index, 0] - ox) ** 2 + (points[index, 1] - oy) ** 2 <= radius**2:
-                    gaps[index] = min(gaps[index], abs(points[index, 2] - oz))
-                index = following[index]
+                is_near = (points[index, 0] - ox) ** 2 + (points[index, 1] - oy) ** 2 <= radius**2
+                gaps[index] = min(gaps[index], abs(points[index, 2] - oz) if is_near else np.float32(np.inf))
+                if gaps[index] < enough:
+                    links[before] = links[index]
+                else:
+                    before = index
+                index = links[index]
     return gaps
+
+
+@njit
+def _cell(x: int, y: int) -> int:
+    return (x & _GRID - 1) * _GRID + (y & _GRID - 1)
