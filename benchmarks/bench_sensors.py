@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from placerec import Map
-from placerec.localization.recent_scans import needs_submaps
+from placerec.localization.sensor_view import SensorView
 from placerec.simulation.route import OUTER_LANE
 from placerec.simulation.town import Town
 from placerec.simulation.trip import laps
@@ -41,6 +41,6 @@ if __name__ == "__main__":
         legs = laps(town, visit=1, lane=OUTER_LANE) + laps(town, visit=2, reverse=name not in SEE_ONLY_AHEAD)
         revisits = [scan for leg in legs for scan in lidar.drive(town, [leg], 17, rng)]
         report(name, built, revisits, lidar.drive(other, laps(other), 5, rng))
-        if needs_submaps([points for points, _ in revisits[::5]]):
+        if SensorView([points for points, _ in revisits[::5]]).is_narrow:
             revisits = [each for leg in legs for each in list(submaps(lidar.drive(town, [leg], 3, rng)))[10::6]]
             report("  as submaps", built, revisits, list(submaps(lidar.drive(other, laps(other), 3, rng)))[10::3])

@@ -63,6 +63,7 @@ def _write_table(path: Path, names: list[str], loops: np.ndarray) -> None:
     with path.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file:
         writer = csv.writer(file)
         writer.writerow(_COLUMNS)
-        for match, query, _, confidence, T_match_query, _ in loops.tolist():
-            numbers = (f"{number:.6f}" for number in (confidence, *pose_numbers(T_match_query)))
+        poses = pose_numbers(loops["T_first_second"])
+        for (match, query, _, confidence, *_), T_match_query in zip(loops.tolist(), poses, strict=True):
+            numbers = (f"{number:.6f}" for number in (confidence, *T_match_query))
             writer.writerow([names[query], names[match], *numbers])

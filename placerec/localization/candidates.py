@@ -38,7 +38,7 @@ def find_hypotheses(
         guesses = guesses_from_above(place, query.scan(place.scene.voxel), _GUESSES_A_PLACE)
         return [Hypothesis(row, guess) for guess in guesses]
 
-    shortlist = _shortlist(places, ranked, settings)
+    shortlist = shortlist_of(places, ranked, settings)
     hypotheses = _best_first([hypothesis for row in shortlist for hypothesis in beside(row)])
     # A signature does not change with a shift, so the ranking may have missed the very nearest place.
     best = hypotheses[0]
@@ -69,15 +69,18 @@ def _best_first(hypotheses: list[Hypothesis]) -> list[Hypothesis]:
     return sorted(hypotheses, key=lambda each: -each.guess.correlation)
 
 
-def _shortlist(places: Places, ranked: np.ndarray, settings: LocalizationSettings) -> list[int]:
+def shortlist_of(places: Places, ranked: np.ndarray, settings: LocalizationSettings) -> list[int]:
     """The best-ranked places, leaving out each that lies close to a better one."""
     positions, is_open, is_rendered = places.positions[ranked], np.ones(len(ranked), bool), places.is_rendered(ranked)
     shortlist: list[int] = []
-    room = _VIEW_BREADTH * settings.shortlist
+    room, spacings = (
+        _VIEW_BREADTH * settings.shortlist,
+        settings.shortlist_spacing_voxels * places.table["voxel"][ranked],
+    )
     while is_open.any() and room > 0:
         best = is_open.argmax()
         shortlist.append(row := int(ranked[best]))
-        offsets, spacing = positions - positions[best], settings.shortlist_spacing_voxels * places.voxel_of(row)
+        offsets, spacing = positions - positions[best], spacings[best]
         if is_rendered[best]:
             is_open &= view_distances(places, row, offsets) > _VIEW_BREADTH * spacing
         else:

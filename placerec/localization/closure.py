@@ -9,10 +9,11 @@ from placerec.geometry.transforms import separation
 from placerec.geometry.twists import to_twist
 from placerec.geometry.voxels import lengths
 from placerec.localization.consistency import OVERLAP_VOXELS, consistent, contradicts_itself, likeliest_share
-from placerec.localization.drift import Drift, Step
+from placerec.localization.drift import Drift
 from placerec.localization.pose_graph import EDGE, LOOP, misfits, optimise
 from placerec.localization.registration import Guess, refine
 from placerec.localization.settings import LocalizationSettings
+from placerec.localization.steps import Step
 from placerec.localization.storage.places import Places
 from placerec.localization.submap import Fit
 

@@ -6,22 +6,28 @@ The first test is pairwise consistency maximisation (Mangelson et al., 2018).
 from collections.abc import Callable
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from placerec.geometry.twists import chi_squared, moved_covariance, to_twist
 from placerec.localization.agreement import free_space_share
-from placerec.localization.drift import Drift
+from placerec.localization.drift import Drift, GrowingDrift
 from placerec.localization.registration import PreparedScan, between_levels
 from placerec.localization.settings import LocalizationSettings
 
+AnyDrift = Drift | GrowingDrift
+
 _RUN = 16  # Up to so many successive edges that fit each other are judged as one, which keeps the pairs few.
 _RUN_GAP = 8  # places by which two edges of a run may lie apart
+_NEAR_RUNS, _FAR_RUNS = 128, 256  # Each run meets so many of those after it: the next, and a sample of the rest.
 _SHARES = np.geomspace(1e-4, 1, 9)  # of the measured variance, which the odometry may turn out to have
 _MAX_PAIRS = 60  # of places that are checked for contradictions
 OVERLAP_VOXELS = 12.5  # Two places this near see much the same.
 
 
-def cycles(a: np.ndarray, b: np.ndarray, first: Drift, second: Drift) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def cycles(
+    a: np.ndarray, b: np.ndarray, first: AnyDrift, second: AnyDrift
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The error around the cycle of each two edges, and its covariance: that from drift, and that from the edges.
 
     An edge leads from a pose of the trajectory `first` to one of `second`.
@@ -34,7 +40,7 @@ def cycles(a: np.ndarray, b: np.ndarray, first: Drift, second: Drift) -> tuple[n
     return errors, drift, a["covariance"] + moved_covariance(T_via_b, b["covariance"])
 
 
-def consistent(edges: np.ndarray, first: Drift, second: Drift, gate: float) -> np.ndarray:
+def consistent(edges: np.ndarray, first: AnyDrift, second: AnyDrift, gate: float) -> np.ndarray:
     """A mask of a large set of edges in which every two fit each other. They come in the order of `second`."""
     if len(edges) < 2:
         return np.ones(len(edges), bool)
@@ -49,16 +55,35 @@ def consistent(edges: np.ndarray, first: Drift, second: Drift, gate: float) -> n
     sizes, weights = np.bincount(runs), np.bincount(runs, edges["confidence"])
     middles = edges[np.cumsum(sizes) - (sizes + 1) // 2]
 
-    conflicts = np.zeros((len(middles), len(middles)), bool)
-    a, b = np.triu_indices(len(middles), 1)
-    for part in np.array_split(np.arange(len(a)), len(a) // 50_000 + 1) if len(a) else ():
-        conflicts[a[part], b[part]] = conflicts[b[part], a[part]] = ~fit(middles[a[part]], middles[b[part]])
+    a, b, votes = _pairs(len(middles))
+    is_conflict = np.zeros(len(a), bool)
+    for start in range(0, len(a), 50_000):
+        part = slice(start, start + 50_000)
+        is_conflict[part] = ~fit(middles[a[part]], middles[b[part]])
+    conflicts = csr_array((votes[is_conflict], (a[is_conflict], b[is_conflict])), shape=(len(middles),) * 2)
+    conflicts = conflicts + conflicts.T
     kept, against = np.ones(len(middles), bool), conflicts @ weights
     while (against[kept] > 1e-6).any():  # The run that the others oppose most goes first.
         worst = np.where(kept, against / weights, 0).argmax()
         kept[worst] = False
-        against -= conflicts[:, worst] * weights[worst]
+        against -= conflicts[[worst]].toarray()[0] * weights[worst]
     return kept[runs]
+
+
+def _pairs(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The earlier and later run of each pair that is compared, and for how many pairs it stands.
+
+    All pairs are, unless their number would outgrow the rest of the work. Runs that follow each other are always
+    compared, since little drift lies between them, and so they test each other best.
+    """
+    if count <= 2 * (_NEAR_RUNS + _FAR_RUNS) + 1:
+        a, b = np.triu_indices(count, 1)
+        return a, b, np.ones(len(a))
+    stride = ((count - 1) // 2 - _NEAR_RUNS) / _FAR_RUNS
+    strides = np.repeat([1, stride], [_NEAR_RUNS, _FAR_RUNS])
+    a = np.arange(count).repeat(len(strides))
+    b = (a + np.tile(np.rint(strides.cumsum()).astype(int), count)) % count
+    return np.minimum(a, b), np.maximum(a, b), np.tile(strides, count)
 
 
 def likeliest_share(errors: np.ndarray, drift: np.ndarray, noise: np.ndarray) -> float:

@@ -10,11 +10,11 @@ from placerec.geometry.scene import reach_of, voxel_for_reach
 from placerec.geometry.transforms import separation, transform_points
 from placerec.localization.agreement import free_space_share, in_view
 from placerec.localization.describers import Describer
-from placerec.localization.drift import overlap
 from placerec.localization.query import Query
 from placerec.localization.recent_scans import RecentScans
 from placerec.localization.registration import PreparedScan, between_levels
 from placerec.localization.sensor_view import SensorView
+from placerec.localization.steps import overlap
 from placerec.localization.submap import are_inliers
 
 _SCALE_SAMPLES = 5  # a drive's latest scans, whose reach chooses the scale of the next

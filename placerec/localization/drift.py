@@ -1,113 +1,23 @@
-"""How good a drive's odometry is, judged by registering successive scans, and how its errors build up."""
+"""How the errors of a drive's odometry build up."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from placerec.geometry.transforms import transform_points
-from placerec.geometry.twists import adjoint, chi_squared, from_twist, moved_covariance, to_twist
+from placerec.geometry.twists import adjoint, chi_squared, from_twist, moved_covariance
 from placerec.localization.pose_graph import STEP, edges_between
-from placerec.localization.registration import Guess, PreparedScan, between_levels, guesses_from_above, refine
-from placerec.localization.settings import DEFAULT_SETTINGS, LocalizationSettings
-from placerec.localization.submap import are_inliers
+from placerec.localization.steps import MIN_LENGTH, Step
+from placerec.localization.storage.disk_array import with_room
 
 # Odometry from a LiDAR errs as our registration does, so the two may agree although both drift. These are the least
 # errors that any odometry is taken to have, in radians and metres: a random walk over 1 m, and a bias for each metre.
 _MIN_WALK, _MIN_BIAS = np.repeat([1e-3, 0.015], 3), np.repeat([5e-5, 0.002], 3)
 _UNMEASURED_WALK = np.repeat([5e-3, 0.05], 3)  # where the scans lie too far apart to tell
 _CUT = np.repeat([1.0, 100.0], 3)  # the error of a step that is not known at all
-_MIN_LENGTH = 0.05  # metres; without a floor, a turn on the spot would have no uncertainty
 _BIAS_LENGTH = 100.0  # metres over which a bias is traded for a random walk, since a pose graph knows only that
-_SAME_VIEW = 0.1  # Successive scans see the same sides of things, and register with this share of the usual variance.
 _POOR_ODOMETRY = 12  # a median chi-squared of the residuals, twice what registration alone explains
-_MIN_OVERLAP = 0.2  # the share of inliers below which two scans are not registered
-STEP_AGREEMENT = 0.5  # This share of the least trusted agreement will do, since successive scans show one place.
-_FAR_VOXELS, _FAR_TURN = 5, np.radians(10)  # a step that is so far from the scans' own is a fault, not noise
-_MIN_BIAS_STEPS, _SAME_SIGN = 5, 0.85  # An error is a bias if this share of at least so many steps has it.
-_MIN_LIFT = 1.5  # metres of height in one step
-_MUCH_WORSE = 0.4  # a step is contradicted if it has less than this share of the registration's inliers
-
-
-@dataclass(frozen=True, eq=False)
-class Step:
-    """The motion from one place to the next."""
-
-    T_earlier_later: np.ndarray  # as given, unless the scans contradict that
-    residual: np.ndarray | None = None  # the twist from there to the registration, if there is one
-    covariance: np.ndarray = field(default_factory=lambda: np.eye(6))  # of the registration
-    tilt: np.ndarray = field(default_factory=lambda: np.zeros(6))  # the residual's roll and pitch
-    is_replaced: bool = False
-    is_cut: bool = False  # the odometry was reset, and the scans do not say what happened instead
-
-    @classmethod
-    def measured(
-        cls,
-        earlier: PreparedScan,
-        later: PreparedScan,
-        T_given: np.ndarray,
-        was_reset: bool = False,
-        settings: LocalizationSettings = DEFAULT_SETTINGS,
-    ) -> Self:
-        """`was_reset` says that the odometry has jumped back to its origin."""
-        if is_lift_ride(earlier, later, T_given) and not was_reset:
-            return cls(T_given)  # After a ride in a lift, the scans of two like storeys claim that nothing happened.
-        least = STEP_AGREEMENT * settings.min_agreement
-        near = refine(earlier, later, Guess(T_given), settings)
-        if (not near.trusted or was_reset) and earlier.scene.voxel == later.scene.voxel:
-            (guess,) = guesses_from_above(earlier, later, 1)
-            far = refine(earlier, later, guess, settings)
-            # Among trees no pose agrees well, so the given step must also have far fewer inliers.
-            ours, theirs = (overlap(earlier, later, each.T_target_source, strict=True) for each in (near, far))
-            is_better = ours < _MUCH_WORSE * theirs and (far.trusted or (was_reset and far.agreement >= least))
-            if is_better and _differ_from_above(earlier, later, T_given, far.T_target_source):
-                return cls(far.T_target_source, np.zeros(6), _SAME_VIEW * far.covariance, is_replaced=True)
-            if was_reset and near.agreement < least:
-                return cls(np.eye(4), is_cut=True)
-        if overlap(earlier, later, near.T_target_source) < _MIN_OVERLAP:
-            return cls(T_given)
-        residual, covariance = to_twist(np.linalg.inv(T_given) @ near.T_target_source), _SAME_VIEW * near.covariance
-        if not near.trusted and _differ_from_above(earlier, later, T_given, near.T_target_source):
-            return cls(T_given)  # The registration is no better founded than the odometry.
-        if near.agreement < least:  # As in a corridor, the scans do not show how far the sensor has gone.
-            ahead = np.linalg.inv(T_given)[:3, 3]
-            along = np.outer(ahead, ahead) / max(ahead @ ahead, _MIN_LENGTH**2)
-            residual[3:] -= along @ residual[3:]
-            covariance[3:, 3:] += along
-        tilt = residual[:3] - (residual[:3] @ later.scene.up) * later.scene.up
-        return cls(T_given, residual, covariance, np.append(tilt, np.zeros(3)))
-
-
-def yaw_bias(steps: Sequence[Step]) -> np.ndarray:
-    """The rotation vector by which the odometry errs for each metre, if nearly all these steps show it, else zero."""
-    rates = [
-        (step.residual - step.tilt)[:3] / max(np.linalg.norm(step.T_earlier_later[:3, 3]), _MIN_LENGTH)
-        for step in steps
-        if step.residual is not None
-    ]
-    if len(rates) < _MIN_BIAS_STEPS:
-        return np.zeros(3)
-    usual = np.median(rates, axis=0)
-    return usual if np.mean(np.array(rates) @ usual > 0) >= _SAME_SIGN else np.zeros(3)
-
-
-def is_lift_ride(earlier: PreparedScan, later: PreparedScan, T_earlier_later: np.ndarray) -> bool:
-    *aside, up = between_levels(earlier, later, T_earlier_later)[:3, 3]
-    return bool(abs(up) > max(_MIN_LIFT, np.hypot(*aside)))
-
-
-def overlap(earlier: PreparedScan, later: PreparedScan, T_earlier_later: np.ndarray, strict: bool = False) -> float:
-    """The share of inliers among the later scan's points. `strict` takes only upright ones, at half the distance."""
-    scene = later.scene
-    points, voxel = (scene.upright, scene.voxel) if strict else (scene.points, 2 * scene.voxel)
-    moved = transform_points(between_levels(earlier, later, T_earlier_later), points)
-    return float(are_inliers(moved, earlier.scene.points, voxel).sum() / max(len(moved), 1))
-
-
-def _differ_from_above(earlier: PreparedScan, later: PreparedScan, T_a: np.ndarray, T_b: np.ndarray) -> bool:
-    miss = np.linalg.inv(between_levels(earlier, later, T_a)) @ between_levels(earlier, later, T_b)
-    return bool(np.hypot(*miss[:2, 3]) > _FAR_VOXELS * later.scene.voxel or miss[0, 0] < np.cos(_FAR_TURN))
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,34 +34,19 @@ class Drift:
         lengths = _step_lengths(T_world_lidar)
         if steps is None:
             return cls(T_world_lidar, _MIN_WALK**2 * lengths[:, None], _MIN_BIAS)
-        is_measured = np.array([step.residual is not None for step in steps], bool)
-        residuals = np.array([np.zeros(6) if step.residual is None else step.residual for step in steps]).reshape(-1, 6)
-        length = max(lengths[is_measured].sum(), 1)
-        walk = np.sum(residuals**2, axis=0) / length + _MIN_WALK**2
-        # Half of the error is spread evenly, and half stays where it was seen, as at a wheel's slip.
-        variances = (walk * lengths[:, None] + residuals**2 + _MIN_WALK**2 * lengths[:, None]) / 2
-        variances[~is_measured] += _UNMEASURED_WALK**2 * lengths[~is_measured, None]
-        variances[[step.is_cut for step in steps]] = _CUT**2
-        return cls(T_world_lidar, variances, np.hypot(residuals.sum(axis=0) / length, _MIN_BIAS))
+        own, exposures, evidence = _step_errors(steps, lengths)
+        walk, bias = _shared_errors(evidence)
+        return cls(T_world_lidar, own + exposures[:, None] * walk, bias)
 
     def between(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """…×6×6: the covariance of each second pose relative to its first, as a twist in the second's frame."""
         start, stop = int(min(first.min(), second.min())), int(max(first.max(), second.max()))
         T = np.linalg.inv(self.T_world_lidar[start]) @ self.T_world_lidar[start : stop + 1]
-        jacobians, none = adjoint(T[1:]), np.zeros((1, 6, 6))
-        walk = np.concatenate(
-            [none, np.cumsum(jacobians * self.variances[start:stop, None] @ jacobians.swapaxes(-1, -2), axis=0)]
+        terms = _drift_terms(T, self.variances[start:stop, None])
+        lever, walk = _sums_between(
+            np.cumsum(np.concatenate([np.zeros((1, 2, 6, 6)), terms]), axis=0), first - start, second - start
         )
-        lever = np.concatenate([none, np.cumsum(jacobians * _step_lengths(T)[:, None, None], axis=0)]) * self.bias
-        low, high = np.minimum(first, second) - start, np.maximum(first, second) - start
-        shared = lever[high] - lever[low]
-        result = moved_covariance(
-            np.linalg.inv(T[second - start]), walk[high] - walk[low] + shared @ shared.swapaxes(-1, -2)
-        )
-        # A large turn moves a pose along an arc, which leaves the straight line that this covariance describes.
-        turn, shift = (np.trace(result[..., part, part], axis1=-2, axis2=-1) for part in (slice(3), slice(3, 6)))
-        result[..., 3:, 3:] += (turn * shift)[..., None, None] * np.eye(3)
-        return result
+        return _relative_covariance(T[second - start], walk, lever * self.bias)
 
     def edges(self, steps: Sequence[Step], share: float) -> np.ndarray:
         """The steps for a pose graph, if the odometry has that `share` of this variance.
@@ -180,5 +75,76 @@ class Drift:
         return edges_between(rows, rows + 1, STEP, T_steps, (covariances + covariances.swapaxes(-1, -2)) / 2)
 
 
+class GrowingDrift:
+    """`Drift.of` for a trajectory that grows. It keeps running sums, so that no call costs more on a long one."""
+
+    def __init__(self) -> None:
+        self.T_world_lidar = np.empty((0, 4, 4))
+        self._T_first_world = np.eye(4)  # UTM coordinates would cost the sums their precision.
+        self._evidence = np.zeros((3, 6))
+        # Up to each pose: the lever, the steps' own walk, and the walk for a unit of each of the shared variances.
+        self._sums = np.zeros((1, 8, 6, 6))
+
+    def extend(self, T_world_lidar: np.ndarray, steps: Sequence[Step]) -> None:
+        """Take the whole trajectory so far, and its steps. Those that it already has must not have changed."""
+        known, self.T_world_lidar = max(len(self.T_world_lidar) - 1, 0), T_world_lidar
+        if not known:
+            self._T_first_world = np.linalg.inv(T_world_lidar[0])
+        if len(self._sums) < len(T_world_lidar):
+            self._sums = with_room(self._sums[: known + 1], len(T_world_lidar) - known)
+        T = self._T_first_world @ T_world_lidar[known:]
+        own, exposures, evidence = _step_errors(steps[known:], _step_lengths(T))
+        terms = _drift_terms(T, np.concatenate([own[:, None], exposures[:, None, None] * np.eye(6)], axis=1))
+        self._sums[known + 1 : len(T_world_lidar)] = self._sums[known] + np.cumsum(terms, axis=0)
+        self._evidence += evidence
+
+    def between(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """As `Drift.between`."""
+        sums, (walk, bias) = _sums_between(self._sums, first, second), _shared_errors(self._evidence)
+        T_first_second = self._T_first_world @ self.T_world_lidar[second]
+        return _relative_covariance(T_first_second, sums[1] + np.einsum("k,k...", walk, sums[2:]), sums[0] * bias)
+
+
+def _step_errors(steps: Sequence[Step], lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The N×6 variances that steps have by themselves, their N shares of the walk that all have, and its evidence.
+
+    That is 3×6 sums over the measured steps: of their residuals, of the squares, and of their lengths.
+    """
+    is_measured = np.array([step.residual is not None for step in steps], bool)
+    is_cut = np.array([step.is_cut for step in steps], bool)
+    residuals = np.array([np.zeros(6) if step.residual is None else step.residual for step in steps]).reshape(-1, 6)
+    # Half of the error is spread evenly, and half stays where it was seen, as at a wheel's slip.
+    own = (residuals**2 + _MIN_WALK**2 * lengths[:, None]) / 2 + _UNMEASURED_WALK**2 * (lengths * ~is_measured)[:, None]
+    own[is_cut] = _CUT**2
+    evidence = np.array([residuals.sum(axis=0), (residuals**2).sum(axis=0), np.full(6, lengths @ is_measured)])
+    return own, lengths / 2 * ~is_cut, evidence
+
+
+def _shared_errors(evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For a metre of travel: the variance of the random walk, and the standard deviation of the bias."""
+    mean, mean_square = evidence[:2] / max(evidence[2, 0], 1)
+    return mean_square + _MIN_WALK**2, np.hypot(mean, _MIN_BIAS)
+
+
+def _drift_terms(T: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """N×(1+K)×6×6, for the steps between N+1 poses: the lever of a bias, then the walk by each of N×K×6 variances."""
+    jacobians = adjoint(T[1:])[:, None]
+    walks = jacobians * variances[:, :, None] @ jacobians.swapaxes(-1, -2)
+    return np.concatenate([jacobians * _step_lengths(T)[:, None, None, None], walks], axis=1)
+
+
+def _sums_between(sums: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """K×…×6×6 from N×K×6×6 running sums."""
+    return np.moveaxis(sums[np.maximum(first, second)] - sums[np.minimum(first, second)], -3, 0)
+
+
+def _relative_covariance(T_second: np.ndarray, walk: np.ndarray, shared: np.ndarray) -> np.ndarray:
+    result = moved_covariance(np.linalg.inv(T_second), walk + shared @ shared.swapaxes(-1, -2))
+    # A large turn moves a pose along an arc, which leaves the straight line that this covariance describes.
+    turn, shift = (np.trace(result[..., part, part], axis1=-2, axis2=-1) for part in (slice(3), slice(3, 6)))
+    result[..., 3:, 3:] += (turn * shift)[..., None, None] * np.eye(3)
+    return result
+
+
 def _step_lengths(T_world_lidar: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(np.diff(T_world_lidar[:, :3, 3], axis=0), axis=1).clip(min=_MIN_LENGTH)
+    return np.linalg.norm(np.diff(T_world_lidar[:, :3, 3], axis=0), axis=1).clip(min=MIN_LENGTH)

@@ -2,22 +2,29 @@
 
 from bisect import bisect_left
 from dataclasses import dataclass
+from itertools import tee
 from operator import itemgetter
 
 import numpy as np
 
 from placerec.errors import ConfigError
-from placerec.geometry.twists import chi_squared, from_twist, to_twist
+from placerec.geometry.twists import from_twist
 from placerec.localization.closure import SUPPORT_PLACES, Closure, close_loops, needs_support
 from placerec.localization.consistency import consistent
-from placerec.localization.drift import Drift, Step, yaw_bias
+from placerec.localization.drift import Drift, GrowingDrift
+from placerec.localization.loop_gate import fits_odometry, may_fit_odometry
 from placerec.localization.map import Map, as_pose
-from placerec.localization.pose_graph import EDGE, LOOP, misfits
+from placerec.localization.pose_graph import EDGE, LOOP
 from placerec.localization.query import Query
+from placerec.localization.registration import guesses_from_above
+from placerec.localization.steps import Step, yaw_bias
 from placerec.localization.storage.disk_array import with_room
 from placerec.localization.verification import Scope
 
 _RESET_FROM, _RESET_TO = 10.0, 0.5  # metres from its origin, between which odometry jumps only when it restarts
+# A revisit that the odometry rules out is dropped, but the user should hear of it. So every few places, the best-ranked
+# place is aligned wherever it lies, and is searched for if it has this many times the least correlation.
+_PROBE_EVERY, _STRIKING = 4, 2
 _RECENT_STEPS = 30  # by which the odometry is judged for a submap
 
 
@@ -51,6 +58,7 @@ class LoopCloser:
         self._T_given = np.eye(4)  # of the last place
         self._found: list[tuple] = []  # as rows of `EDGE`
         self._closure: Closure | None = None
+        self._drift, self._has_matched = GrowingDrift(), False  # the latter by the last place's search
         # For each place, its pose by the steps alone, and that moved onto the latest loop. Users correct neither.
         self._poses = np.empty((0, 2, 4, 4))
 
@@ -60,6 +68,7 @@ class LoopCloser:
             T_given, query = as_pose(T_odometry_lidar), self.map.next_scan(points)
             place = self._add_place(query, T_given, self.map.name_for(name, len(self._scans)))
             self._scans.append((len(self.map) - 1, np.linalg.inv(self._T_given) @ T_given))
+            self.map.contents.work_on_index()
             return self._search(place, len(self.map) - 1) if place else None
 
     @property
@@ -124,18 +133,22 @@ class LoopCloser:
         return travelled[row] - travelled >= max(least, self._spans[row] + places.voxel_of(row))
 
     def _search(self, query: Query, row: int) -> Loop | None:
-        settings, anchored = self.map.settings, self._poses[:, 1]
+        settings, anchored, drift = self.map.settings, self._poses[:, 1], self._drift
         if not (allowed := self._earlier(row)).any():
             return None
-        verdict = self.map.search(query, Scope(allowed, settings.loop_reach_voxels, anchored))
+        drift.extend(self.odometry, self.steps)
+        scope = Scope(allowed, settings.loop_reach_voxels, anchored)
+        rankings, copies = tee(self.map.rankings(query, scope))
+        if not (self._has_matched or any(self._is_promising(query, row, ranked) for ranked in copies)):
+            return None
+        verdict = self.map.search(query, scope, rankings)
+        self._has_matched = bool(verdict.accepted)
         self.ambiguous += verdict.reason == "ambiguous"
         if not (winner := verdict.accepted):
             return None
         found = winner.registration
         edge = np.array([(winner.row, row, LOOP, verdict.confidence, found.T_target_source, found.covariance)], EDGE)
-        drift = Drift.of(self.odometry, self.steps)
-        covariance = drift.between(edge["first"], edge["second"]) + found.covariance
-        if chi_squared(to_twist(np.linalg.inv(misfits(self.odometry, edge))), covariance) > settings.gate:
+        if not fits_odometry(drift, edge, settings):
             self.beyond_odometry += 1
             return None
         recent = np.array([each for each in self._found[-1:] if row - each[1] <= SUPPORT_PLACES], EDGE)
@@ -146,6 +159,17 @@ class LoopCloser:
         anchored[row] = anchored[winner.row] @ found.T_target_source
         self.loops.append(self._loop(edge[0]))
         return self.loops[-1]
+
+    def _is_promising(self, query: Query, row: int, ranked: np.ndarray) -> bool:
+        places, settings = self.map.places, self.map.settings
+        span = max(self._spans[row], self._spans[ranked[0]])
+        if may_fit_odometry(self._drift, places, query, ranked, span, settings):
+            return True
+        if row % _PROBE_EVERY:
+            return False
+        best = places.scan(int(ranked[0]))
+        (guess,) = guesses_from_above(best, query.scan(best.scene.voxel), 1)
+        return guess.correlation >= _STRIKING * settings.min_correlation
 
     def _loop(self, edge: np.void) -> Loop:
         query, match = (bisect_left(self._scans, edge[end], key=itemgetter(0)) for end in ("second", "first"))

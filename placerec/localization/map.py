@@ -4,7 +4,7 @@ import math
 import os
 import stat
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -24,7 +24,6 @@ from placerec.localization.describers import Describer, ModelDescriber, Signatur
 from placerec.localization.query import Query
 from placerec.localization.ranking import rank
 from placerec.localization.reanchoring import within_reach
-from placerec.localization.recent_scans import is_joined
 from placerec.localization.settings import DEFAULT_SETTINGS, LocalizationSettings
 from placerec.localization.storage.map_file import MapContents, read_map, write_map
 from placerec.localization.storage.places import MAX_UNINDEXED, Places
@@ -177,7 +176,7 @@ class Map:
         descriptor = described.descriptor(query.voxels[0])
         self.places.add(name, T_map_lidar, len(self.drives) - 1, query.scan().scene, descriptor, self.scratch)
         if drive := self._drive:
-            drive.last_scan, drive.last_name = query.own.scan() if query.own else self.places.scan(len(self) - 1), name
+            drive.last_scan, drive.last_name = (query.own or query).scan(), name
 
     def locate(self, points: np.ndarray, near: tuple[float, float, float] | None = None) -> Match:
         """Find an N×4 or N×3 scan, anywhere or within `near` = (x, y, radius) in metres."""
@@ -192,17 +191,16 @@ class Map:
 
     def locate_among(self, points: np.ndarray, allowed: np.ndarray, ranked: np.ndarray | None = None) -> Match:
         """Find N×4 valid points among a mask of places. `ranked` rows take the place of the map's own ranking."""
-        places, verdicts = self.places, []
+        places, verdicts, rankings = self.places, [], None if ranked is None else [ranked]
         for query in self.queries(points):
-            verdicts.append(self.search(query, Scope(allowed, self.settings.reach_voxels), ranked))
+            verdicts.append(self.search(query, Scope(allowed, self.settings.reach_voxels), rankings))
             if verdicts[-1].accepted:
                 break
         verdict = max(verdicts, key=lambda each: each.confidence)
         names = [places.names[row] for row in verdict.candidates]
         if not (winner := verdict.accepted):
             return Match(None, None, verdict.confidence, names, verdict.reason)
-        # Submaps fill the crowns of trees from many sides, so many inliers alone do not tell one row from the next.
-        if not winner.registration.trusted and is_joined(points):
+        if verdict.is_weak_submap(points):
             return Match(None, None, winner.registration.confidence, names, "no match")
         T_map_scan = winner.pose(places)
         place = places.names[places.nearest(T_map_scan[:3, 3], allowed, winner.row)]
@@ -225,15 +223,16 @@ class Map:
         """The rows of a mask of places that are most like a query's descriptor, best first."""
         contents, descriptors = self.contents, self.places.descriptors
         # A large file without an index is not given one here: each command would build it anew.
-        if contents.index is None and len(descriptors) - descriptors.stored_count > MAX_UNINDEXED:
+        is_large = len(descriptors) - descriptors.stored_count > MAX_UNINDEXED
+        if is_large and contents.index is None and contents.training is None:
             contents.update_index()
         return rank(descriptors, self.describer, contents.index, descriptor, allowed)
 
-    def search(self, query: Query, scope: Scope, ranked: np.ndarray | None = None) -> Verdict:
+    def search(self, query: Query, scope: Scope, rankings: Iterable[np.ndarray] | None = None) -> Verdict:
         """Rank, align and verify. Places of the query's other scales join in only while it stays unknown."""
         hypotheses: list[Hypothesis] = []
         verdict = Verdict([], reason="too little structure")
-        for rows in ([ranked] if ranked is not None else self._rankings(query, scope)) if len(query.points) else ():
+        for rows in (self.rankings(query, scope) if rankings is None else rankings) if len(query.points) else ():
             found = find_hypotheses(self.places, query, rows, scope.allowed, self.settings)
             is_narrow = query.own or query.scan().scene.view
             hypotheses += [within_reach(self.places, each, scope) for each in found] if is_narrow else found
@@ -242,7 +241,7 @@ class Map:
                 break
         return verdict
 
-    def _rankings(self, query: Query, scope: Scope) -> Iterator[np.ndarray]:
+    def rankings(self, query: Query, scope: Scope) -> Iterator[np.ndarray]:
         """One for each of the query's scales that an allowed place has. If there is none, all places are ranked."""
         masks = {voxel: scope.allowed & self.places.have_voxel(voxel) for voxel in query.voxels}
         masks = {voxel: mask for voxel, mask in masks.items() if mask.any()} or {query.voxels[0]: scope.allowed}

@@ -12,11 +12,12 @@ from placerec.geometry.scene import reach_of
 from placerec.geometry.twists import to_twist
 from placerec.geometry.voxels import lengths
 from placerec.localization.consistency import consistent, contradicts_itself, cycles, likeliest_share, overlapping
-from placerec.localization.drift import Drift, Step
+from placerec.localization.drift import Drift
 from placerec.localization.map import Map
 from placerec.localization.pose_graph import EDGE, MATCH, STEP, misfits, optimise
 from placerec.localization.query import Query
 from placerec.localization.registration import PreparedScan
+from placerec.localization.steps import Step
 from placerec.localization.storage.map_file import MapContents
 from placerec.localization.storage.places import Places
 from placerec.localization.verification import Scope

@@ -13,12 +13,12 @@ from placerec.datasets.drive import Drive
 from placerec.errors import DataError
 from placerec.geometry.scene import ThinnedScan, choose_voxel
 from placerec.localization.agreement import agreement
-from placerec.localization.drift import STEP_AGREEMENT, Step, overlap
 from placerec.localization.drives import find_loops, poses_of_all_scans, sample_scans
 from placerec.localization.loops import LoopCloser
 from placerec.localization.registration import PreparedScan, between_levels, guesses_from_above, prepare, refine
 from placerec.localization.sensor_view import SensorView
 from placerec.localization.settings import DEFAULT_SETTINGS
+from placerec.localization.steps import STEP_AGREEMENT, Step, overlap
 
 log = logging.getLogger(__name__)
 

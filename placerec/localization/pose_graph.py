@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from placerec.geometry.transforms import orthonormal
+
 STEP, LOOP, MATCH = range(3)  # an edge joins successive places, two passes of one drive, or two drives
 EDGE = np.dtype(
     [
@@ -43,43 +45,40 @@ def optimise(T_world_lidar: np.ndarray, edges: np.ndarray, movable: np.ndarray) 
         return result
     origin = np.zeros((4, 4))
     origin[:3, 3] = T_world_lidar[rows[0], :3, 3]  # UTM coordinates would cost the solver its precision
+    # A pose file holds few digits, and GTSAM takes a rotation on trust.
+    starts, measured = orthonormal(T_world_lidar[rows] - origin), orthonormal(edges["T_first_second"])
     values, fixed, noise = gtsam.Values(), gtsam.NonlinearFactorGraph(), gtsam.noiseModel
-    for row in rows:
-        values.insert(row, start := gtsam.Pose3(_orthonormal(T_world_lidar[row] - origin)))
+    for row, T in zip(rows, starts, strict=True):
+        values.insert(row, start := gtsam.Pose3(T))
         if not movable[row]:
             fixed.add(gtsam.PriorFactorPose3(row, start, noise.Isotropic.Sigma(6, 1e-6)))
     # A kernel from the start would reject every loop after a long drift.
     for is_robust in (False, True):
         graph = gtsam.NonlinearFactorGraph(fixed)
-        for first, second, kind, _, T, covariance in edges.tolist():
+        for (first, second, kind, *_, covariance), T in zip(edges.tolist(), measured, strict=True):
             model: gtsam.noiseModel.Base = noise.Gaussian.Covariance(covariance)
             if is_robust and kind != STEP:
                 model = noise.Robust.Create(noise.mEstimator.Cauchy.Create(_KERNEL_WIDTH), model)
-            graph.add(gtsam.BetweenFactorPose3(first, second, gtsam.Pose3(_orthonormal(T)), model))
+            graph.add(gtsam.BetweenFactorPose3(first, second, gtsam.Pose3(T), model))
         values = gtsam.LevenbergMarquardtOptimizer(graph, values).optimize()
     for row in filter(movable.__getitem__, rows):
         result[row] = values.atPose3(row).matrix() + origin
     return result
 
 
-def _orthonormal(T: np.ndarray) -> np.ndarray:
-    """A pose file holds few digits, and GTSAM takes a rotation on trust."""
-    u, _, vt = np.linalg.svd(T[:3, :3])
-    return np.block([[u @ vt, T[:3, 3:]], [T[3:]]])
-
-
-def pose_numbers(T: np.ndarray) -> list[float]:
-    """x y z qx qy qz qw."""
-    return [*T[:3, 3].tolist(), *Rotation.from_matrix(T[:3, :3]).as_quat(canonical=True).tolist()]
+def pose_numbers(T: np.ndarray) -> list[list[float]]:
+    """x y z qx qy qz qw of each of N×4×4 poses."""
+    return np.hstack([T[:, :3, 3], Rotation.from_matrix(T[:, :3, :3]).as_quat(canonical=True)]).tolist()
 
 
 def g2o_lines(T_world_lidar: np.ndarray, edges: np.ndarray) -> Iterator[str]:
     """The poses as vertices, numbered from 0, then the edges."""
-    for index, T in enumerate(T_world_lidar):
-        yield " ".join(map(str, ["VERTEX_SE3:QUAT", index, *pose_numbers(T)])) + "\n"
+    for index, numbers in enumerate(pose_numbers(T_world_lidar)):
+        yield " ".join(map(str, ["VERTEX_SE3:QUAT", index, *numbers])) + "\n"
     # g2o puts translation first, and measures rotation by a quaternion's vector: half the angle.
     to_g2o = np.kron([[0, 1], [0.5, 0]], np.eye(3))
-    for first, second, _, _, T, covariance in edges.tolist():
+    measured = pose_numbers(edges["T_first_second"])
+    for (first, second, *_, covariance), step in zip(edges.tolist(), measured, strict=True):
         information = np.linalg.inv(to_g2o @ covariance @ to_g2o.T)[np.triu_indices(6)]
-        numbers = [first, second, *pose_numbers(T), *(f"{value:.9g}" for value in information)]
+        numbers = [first, second, *step, *(f"{value:.9g}" for value in information)]
         yield " ".join(map(str, ["EDGE_SE3:QUAT", *numbers])) + "\n"

@@ -2,7 +2,6 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +10,6 @@ from placerec.geometry.scene import choose_voxel, thinned_points
 from placerec.geometry.transforms import separation, transform_points
 from placerec.geometry.voxels import downsample_to, voxel_downsample
 from placerec.geometry.weather_filter import DOWNSAMPLED_COUNT
-from placerec.localization.sensor_view import SensorView
 
 # A submap spans this many voxels of travel, which is 30 m outdoors. What lies 20 m beside a sensor with a 70° view was
 # last seen 30 m earlier.
@@ -83,8 +81,3 @@ def is_joined(points: np.ndarray) -> bool:
 def _is_new_view(earlier: _Kept, later: _Kept) -> bool:
     apart = separation(earlier.T_odometry_lidar, later.T_odometry_lidar)
     return bool((apart >= (_NEW_TURN, _NEW_VOXELS * later.voxel)).any())
-
-
-def needs_submaps(scans: Sequence[np.ndarray]) -> bool:
-    """Whether a few N×3 or N×4 valid scans come from a sensor that is too narrow or sparse for one to show a place."""
-    return SensorView([scan for scan in scans if len(scan)]).is_narrow

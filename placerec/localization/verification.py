@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from placerec.localization.agreement import free_space_share
 from placerec.localization.candidates import Hypothesis
 from placerec.localization.query import Query
+from placerec.localization.recent_scans import is_joined
 from placerec.localization.registration import Guess, Registration, between_levels, refine
 from placerec.localization.settings import LocalizationSettings
 from placerec.localization.storage.places import Places
@@ -53,17 +54,25 @@ class Verdict:
     confidence: float = 0.0
     reason: Reason | None = "no match"  # None if the winner is accepted
     contenders: Sequence[Refined] = ()  # the winner, then the rivals that it does not clearly beat
+    hypotheses: Sequence[Hypothesis] = ()  # all that it was reached from, best first
 
     @property
     def accepted(self) -> Refined | None:
         return None if self.reason else self.contenders[0]
+
+    def is_weak_submap(self, points: np.ndarray) -> bool:
+        """Whether the points are a submap whose winner has many inliers but agrees poorly, which does not count.
+
+        Submaps fill the crowns of trees from many sides, so inliers alone do not tell one row from the next.
+        """
+        return not self.contenders[0].registration.trusted and is_joined(points)
 
 
 def verify(
     places: Places, query: Query, hypotheses: Sequence[Hypothesis], scope: Scope, settings: LocalizationSettings
 ) -> Verdict:
     """Refine the hypotheses, best first. The one that explains the scan best must clearly beat every different pose."""
-    return _Verification(places, query, scope, settings).verdict(hypotheses)
+    return replace(_Verification(places, query, scope, settings).verdict(hypotheses), hypotheses=hypotheses)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """A synthetic map that is just large enough to get an index."""
 
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,13 @@ from placerec import Map
 from placerec.localization.describers import ModelDescriber
 from placerec.localization.ranking import MAX_EXHAUSTIVE, rank
 from placerec.localization.storage import index as index_module
+from placerec.localization.storage import map_file
 from placerec.localization.storage.disk_array import DiskArray
 from placerec.localization.storage.index import CompressedIndex
 from placerec.localization.storage.keys import MODEL_KEYS
-from placerec.localization.storage.map_file import MapContents
-from placerec.localization.storage.places import MAX_UNINDEXED
-from tests.localization.worlds import at, first_lap, way_back, write_drive
+from placerec.localization.storage.map_file import MapContents, ModelReference
+from placerec.localization.storage.places import MAX_UNINDEXED, Places
+from tests.localization.worlds import at, first_lap, map_of, way_back, write_drive
 from tests.support import large_maps
 from tests.support.sensors import pose_error
 
@@ -105,6 +107,22 @@ def test_an_index_is_trained_only_when_a_map_grows_large_or_doubles(path, scans,
         index.trained_at = trained_at
         MapContents(opened.places, index=index).update_index()
         assert len(trained) == expected
+
+
+def test_a_live_map_gets_its_index_in_slices_while_it_grows(monkeypatch):
+    monkeypatch.setattr(map_file, "MAX_UNINDEXED", 300)
+    monkeypatch.setattr(index_module, "KEY_LENGTH", 16)
+    monkeypatch.setattr(index_module, "_SLICE", 100)
+    vectors = np.random.default_rng(0).normal(size=(600, 12)).astype(np.float32)
+    contents, scene = MapContents(Places(), ModelReference("any", "", "")), map_of(first_lap()[:1]).places.scene(0)
+    for row, vector in enumerate(vectors):
+        contents.places.add(str(row), np.eye(4), 0, scene, vector)
+        contents.work_on_index()
+        if row == 310:
+            assert contents.index is None and pickle.loads(pickle.dumps(contents)).training is None
+    assert contents.index.trained_at == 301 and contents.training is None
+    contents.index.encode_new(contents.places.descriptors)
+    assert all(row in contents.index.search(vectors[row], np.ones(600, bool), 10) for row in range(0, 600, 20))
 
 
 @pytest.mark.parametrize("length", [7, 256, 2000])

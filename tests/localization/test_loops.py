@@ -5,11 +5,13 @@ from functools import cache
 import numpy as np
 import pytest
 
-from placerec import DataError, LoopCloser
+from placerec import DataError, LoopCloser, Map
+from placerec.localization import consistency
 from placerec.localization.consistency import consistent, contradicts_itself
-from placerec.localization.drift import Drift, Step
+from placerec.localization.drift import Drift, GrowingDrift
 from placerec.localization.pose_graph import LOOP, edges_between, optimise
 from placerec.localization.settings import DEFAULT_SETTINGS
+from placerec.localization.steps import Step
 from placerec.simulation.repetitive import SCENES
 from placerec.simulation.route import Leg
 from tests.localization.worlds import LIDAR, RING, TOWN, at, first_lap, map_of, poses_of
@@ -76,6 +78,38 @@ def test_the_drift_of_a_trajectory_is_that_of_sampled_errors():
         errors.append((np.linalg.inv(truth[-1]) @ truth[0] @ T)[:2, 3])
     predicted = Drift(truth, variances, np.zeros(6)).between(np.array([0]), np.array([39]))[0, 3:5, 3:5]
     np.testing.assert_allclose(np.cov(np.transpose(errors)), predicted, atol=0.25 * predicted.max())
+
+
+def test_a_drift_that_grows_is_the_drift_of_the_whole_trajectory():
+    _, steps = measured(odometry := drifted(CIRCLE, 0.08), CIRCLE)
+    steps[7], steps[90] = Step(steps[7].T_earlier_later), Step(np.eye(4), is_cut=True)
+    growing = GrowingDrift()
+    for count in (5, 6, 50, 240):
+        growing.extend(odometry[:count], steps[: count - 1])
+        ends = np.array([0, count - 1, 2]), np.array([count - 1, count // 2, 3])
+        whole = Drift.of(odometry[:count], steps[: count - 1]).between(*ends)
+        for found, expected in zip(growing.between(*ends), whole, strict=True):
+            np.testing.assert_allclose(found, expected, atol=1e-6 * expected.max())
+
+
+def test_false_loops_are_dropped_when_only_a_sample_of_the_pairs_is_compared(monkeypatch):
+    for name, value in {"_RUN": 1, "_NEAR_RUNS": 2, "_FAR_RUNS": 6}.items():
+        monkeypatch.setattr(consistency, name, value)
+    drift, _ = measured(drifted(CIRCLE, 0.02), CIRCLE)
+    true = [(query - 120, query) for query in range(120, 240) if not 150 <= query < 162]
+    loops = loops_between(*true, *((query - 60, query) for query in range(150, 162)))
+    assert loops[consistent(loops, drift, drift, DEFAULT_SETTINGS.gate)][["first", "second"]].tolist() == true
+
+
+def test_searches_that_the_odometry_rules_out_are_skipped_and_no_loop_is_lost(monkeypatch):
+    searches, search = [], Map.search
+    monkeypatch.setattr(Map, "search", lambda *given: searches.append(0) or search(*given))
+    odometry = drifted(poses_of(two_laps()), 0.05)
+    screened, count = closed(two_laps(), odometry).loops, len(searches)
+    monkeypatch.setattr(LoopCloser, "_is_promising", lambda *_: True)
+    every = closed(two_laps(), odometry).loops
+    assert len(every) > 5 and count < len(searches) - count
+    assert [(loop.match, loop.query) for loop in screened] == [(loop.match, loop.query) for loop in every]
 
 
 def test_a_loop_is_gated_by_how_good_the_scans_show_the_odometry_to_be():

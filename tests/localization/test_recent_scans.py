@@ -3,7 +3,8 @@ import pytest
 from scipy.spatial import KDTree
 
 from placerec.geometry.transforms import transform_points
-from placerec.localization.recent_scans import RecentScans, needs_submaps
+from placerec.localization.recent_scans import RecentScans
+from placerec.localization.sensor_view import SensorView
 from tests.localization.worlds import TOWN, at
 from tests.support.sensors import LIDARS, Lidar, spinning
 
@@ -23,7 +24,7 @@ def scans_of(lidar, poses):
 @pytest.mark.parametrize("name", list(LIDARS | NARROW))
 def test_only_narrow_and_sparse_sensors_need_submaps(name):
     scans = scans_of((LIDARS | NARROW)[name], [at(x) for x in (10, 25, 40)])
-    assert needs_submaps([points for points, _ in scans]) == (name in NARROW)
+    assert SensorView([points for points, _ in scans]).is_narrow == (name in NARROW)
 
 
 def test_scans_are_joined_in_the_newest_frame():
@@ -32,7 +33,7 @@ def test_scans_are_joined_in_the_newest_frame():
         recent.add(points, T)
     joined = recent.joined()
     world = np.concatenate([transform_points(T, points) for points, T in scans])[:, :3]
-    assert joined.dtype == np.float32 and joined.shape[1] == 4 and not needs_submaps([joined])
+    assert joined.dtype == np.float32 and joined.shape[1] == 4 and not SensorView([joined]).is_narrow
     assert KDTree(world).query(transform_points(scans[-1][1], joined)[:, :3])[0].max() < 0.5
     recent.clear()
     assert recent.joined().shape == (0, 4)

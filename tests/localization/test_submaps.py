@@ -9,9 +9,9 @@ import pytest
 from placerec import LoopCloser
 from placerec.geometry.twists import to_twist
 from placerec.localization.candidates import Hypothesis
-from placerec.localization.drift import overlap
 from placerec.localization.reanchoring import within_reach
 from placerec.localization.registration import Guess
+from placerec.localization.steps import overlap
 from placerec.localization.verification import Scope
 from placerec.simulation.repetitive import SCENES
 from placerec.simulation.route import Leg

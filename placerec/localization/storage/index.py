@@ -5,6 +5,7 @@ as plain arrays in which every byte value is valid, so FAISS never parses a file
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,11 +14,19 @@ import numpy as np
 
 from placerec.localization.storage.disk_array import DiskArray
 from placerec.localization.storage.keys import KeyRecipe
+from placerec.localization.storage.training import (
+    Sliced,
+    at_once,
+    cluster_centres,
+    each_of,
+    pair_codebook,
+    principal_axes,
+)
 
 LISTS, CODEWORDS = 256, 16  # A key's code is one byte for its list, and half a byte for each pair of its values.
 KEY_LENGTH = 512  # values of a key, which make a code of 129 bytes
 _SAMPLES = 8192  # places that train the index
-_SPARE_AXES = 64  # subspace iteration converges faster with more axes than it must return
+_SLICE = 512  # places that are worked on between two pauses
 _MAX_VALUE = 1e4  # A larger value in a descriptor means that its bytes are damaged.
 _MAX_SCANNED, _MIN_PROBES = 300_000, 64  # A search scans about this many codes, but at least this many lists.
 
@@ -38,26 +47,32 @@ class CompressedIndex:
     @classmethod
     def trained_on(cls, descriptors: DiskArray, recipe: KeyRecipe, key_length: int = KEY_LENGTH) -> "CompressedIndex":
         """An index without codes. It needs at least `LISTS` descriptors."""
-        import faiss
+        return at_once(cls._training(descriptors, recipe, key_length))
 
-        rng = np.random.default_rng(0)
-        rows = np.sort(rng.choice(len(descriptors), min(_SAMPLES, len(descriptors)), replace=False))
-        samples = np.concatenate([recipe.features(_undamaged(block)) for block in descriptors.blocks(rows)])
-        mean = samples.mean(axis=0)
-        samples -= mean
-        axes, variances = _principal_axes(samples, key_length, rng)
+    @classmethod
+    def in_slices(cls, descriptors: DiskArray, recipe: KeyRecipe) -> Iterator["CompressedIndex | None"]:
+        """None after each slice of the work, and at last an index that is ready. More rows may come meanwhile."""
+        index = yield from cls._training(descriptors, recipe, KEY_LENGTH)
+        while len(index.codes) < len(descriptors) - _SLICE:
+            index.encode_new(descriptors, _SLICE)
+            yield None
+        yield index
+
+    @classmethod
+    def _training(cls, descriptors: DiskArray, recipe: KeyRecipe, key_length: int) -> Sliced["CompressedIndex"]:
+        rng, count = np.random.default_rng(0), len(descriptors)
+        rows = np.sort(rng.choice(count, min(_SAMPLES, count), replace=False))
+        samples = yield from each_of(lambda block: recipe.features(_undamaged(block)), _copies(descriptors, rows))
+        mean, axes, variances = yield from principal_axes(samples, key_length, rng)
+        del samples
         # A random rotation spreads the variance evenly over a key's values, since each gets the same number of bits.
         rotation = np.linalg.qr(rng.normal(size=(key_length, key_length)))[0][: len(variances)]
         whitened = axes / (variances + 1e-6 * variances[0] + 1e-20) ** recipe.whitening
-        projection = (whitened @ rotation).astype(np.float32)
-        index = cls(recipe, len(descriptors), mean, projection, np.empty(0), np.empty(0))
-
-        trained = _empty_faiss_index(key_length)
-        trained.cp.min_points_per_centroid = trained.pq.cp.min_points_per_centroid = 1  # This silences a warning.
-        trained.cp.spherical, trained.pq.cp.niter = recipe.unit_length, 10
-        trained.train(np.concatenate([index._keys(block) for block in descriptors.blocks(rows)]))
-        index.centroids = trained.quantizer.reconstruct_n(0, LISTS)
-        index.codebook = faiss.vector_to_array(trained.pq.centroids).reshape(-1, CODEWORDS, 2)
+        index = cls(recipe, count, mean, (whitened @ rotation).astype(np.float32), np.empty(0), np.empty(0))
+        yield None
+        keys = np.concatenate((yield from each_of(index._keys, _copies(descriptors, rows))))
+        index.centroids = yield from cluster_centres(keys, LISTS, recipe.unit_length)
+        index.codebook = yield from pair_codebook(keys, CODEWORDS)
         return index
 
     @property
@@ -68,9 +83,9 @@ class CompressedIndex:
     def arrays(self) -> list[np.ndarray]:
         return [self.mean, self.projection, self.centroids, self.codebook]
 
-    def encode_new(self, descriptors: DiskArray) -> None:
+    def encode_new(self, descriptors: DiskArray, at_most: int | None = None) -> None:
         """Encode the places that were added since the last call."""
-        for block in descriptors.blocks(np.arange(len(self.codes), len(descriptors))):
+        for block in descriptors.blocks(np.arange(len(self.codes), len(descriptors))[:at_most]):
             keys = self._keys(block)
             self.codes.extend(self._encoder.sa_encode(keys))
             if "_searcher" in vars(self):
@@ -147,11 +162,7 @@ def _undamaged(descriptors: np.ndarray) -> np.ndarray:
     return descriptors if is_valid.all() else np.where(is_valid, descriptors, np.float32(0))
 
 
-def _principal_axes(samples: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """PCA of centred N×F samples: up to `count` axes and their variances. Subspace iteration avoids an F×F matrix."""
-    basis = rng.standard_normal((samples.shape[1], min(count + _SPARE_AXES, samples.shape[1])), np.float32)
-    for _ in range(3):
-        basis = np.linalg.qr(samples.T @ (samples @ basis))[0]
-    projected = samples @ basis
-    variances, axes = np.linalg.eigh(projected.T @ projected / len(samples))
-    return basis @ axes[:, ::-1][:, :count], variances[::-1][:count].clip(min=0)
+def _copies(descriptors: DiskArray, rows: np.ndarray) -> Iterator[np.ndarray]:
+    """The rows in slices. A view would not outlast the array's growth."""
+    for first in range(0, len(rows), _SLICE):
+        yield np.concatenate(list(descriptors.blocks(rows[first : first + _SLICE])))

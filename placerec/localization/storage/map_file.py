@@ -52,6 +52,7 @@ class MapContents:
     edges: np.ndarray = field(default_factory=lambda: np.empty(0, EDGE))  # of the pose graph
     movable: list[int] = field(default_factory=list)  # the drives whose poses follow from the graph
     version: int = FORMAT_VERSION  # of the file that it was read from
+    training: Iterator[CompressedIndex | None] | None = None  # of the first index, while that is done in slices
 
     @property
     def key_recipe(self) -> KeyRecipe:
@@ -59,11 +60,21 @@ class MapContents:
 
     def update_index(self) -> None:
         """Give a large map an index of all its places, trained anew whenever the map has doubled."""
-        descriptors = self.places.descriptors
+        descriptors, self.training = self.places.descriptors, None
         if len(descriptors) > MAX_UNINDEXED and (self.index is None or len(descriptors) >= 2 * self.index.trained_at):
             self.index = CompressedIndex.trained_on(descriptors, self.key_recipe)
         if self.index is not None:
             self.index.encode_new(descriptors)
+
+    def work_on_index(self) -> None:
+        """Do a fraction of a second's work on a large map's first index, for a caller that must not pause for long."""
+        if self.index is None and len(self.places) > MAX_UNINDEXED:
+            self.training = self.training or CompressedIndex.in_slices(self.places.descriptors, self.key_recipe)
+            self.index = next(self.training)
+            self.training = None if self.index else self.training
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"training": None}  # A generator cannot be pickled, so a copy begins anew.
 
 
 def is_map(path: Path) -> bool:

@@ -8,8 +8,8 @@ import numpy as np
 
 from placerec.geometry.transforms import pose, separation
 from placerec.geometry.twists import to_twist
-from placerec.localization.drift import is_lift_ride
 from placerec.localization.registration import Guess, PreparedScan, guesses_from_above, refine
+from placerec.localization.steps import is_lift_ride
 from placerec.localization.tracking.belief import Belief, isotropic
 from placerec.localization.tracking.icp import Alignment, Sample, align, lag_behind
 from placerec.localization.tracking.step_models import ConstantVelocity, GivenOdometry, length_of

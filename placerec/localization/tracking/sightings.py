@@ -1,7 +1,7 @@
 """Poses that a scan or a submap may have, by the steps of `locate`: near an expected pose, or anywhere."""
 
-from dataclasses import dataclass
-from functools import cache, partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from placerec.geometry.transforms import separation
 from placerec.localization.candidates import Hypothesis, find_hypotheses
 from placerec.localization.map import Map
 from placerec.localization.query import Query
-from placerec.localization.recent_scans import is_joined
 from placerec.localization.registration import Guess, refine
 from placerec.localization.tracking.belief import Belief
 from placerec.localization.verification import Scope, Verdict, verify
@@ -33,40 +32,33 @@ def find_sightings(map: Map, points: np.ndarray, expected: Belief | None, is_nar
     if expected is not None:
         scope.allowed[places.within(expected.T[:3, 3], 4 * expected.sigmas[1] + _NEARBY, [0, 1, 2])] = True
     for query in map.queries(points) if scope.allowed.any() else ():
-        hypotheses = cache(partial(_hypotheses, map, query, scope, expected))  # Many searches never need them.
-        if expected is None:
-            verdict = map.search(query, scope)
-        else:
-            verdict = _search_near(map, query, scope, expected, hypotheses())
+        verdict = map.search(query, scope) if expected is None else _search_near(map, query, scope, expected)
         found = [Sighting(Belief(each.pose(places), each.registration.covariance)) for each in verdict.contenders]
-        if winner := verdict.accepted:
-            # A submap of trees can beat its rivals in the wrong row, so it must also agree well.
-            votes = 1.0 if winner.registration.trusted or not is_joined(points) else UNVERIFIED_VOTES
-            rivals = _distinct(map, query, hypotheses(), [found[0].pose.T])
+        if verdict.accepted:
+            votes = UNVERIFIED_VOTES if verdict.is_weak_submap(points) else 1.0
+            rivals = _distinct(map, query, verdict.hypotheses, [found[0].pose.T])
             sightings += [Sighting(found[0].pose, votes), *rivals]
             break
         sightings += found
         # What a narrow sensor has mapped shows its back to one that comes the other way, so the two seldom agree.
-        if is_narrow and (best := _distinct(map, query, hypotheses(), [])):
+        if is_narrow and (best := _distinct(map, query, verdict.hypotheses, [])):
             sightings += [Sighting(best[0].pose, UNVERIFIED_VOTES), *best[1:]]
             break
     return [each for each in sightings if expected is None or expected.allows(each.pose.T, SLACK)]
 
 
-def _search_near(map: Map, query: Query, scope: Scope, expected: Belief, hypotheses: list[Hypothesis]) -> Verdict:
+def _search_near(map: Map, query: Query, scope: Scope, expected: Belief) -> Verdict:
+    """The expected pose is tried first, but the verdict lists only the hypotheses that the scan suggests."""
     places = map.places
+    found = find_hypotheses(places, query, map.rank(query.descriptor(), scope.allowed), scope.allowed, map.settings)
+    hypotheses = [each for each in found if expected.allows(each.pose(places), 2 * SLACK)]
     row = places.nearest(expected.T[:3, 3], scope.allowed, int(scope.allowed.argmax()))
     correlation = max([map.settings.min_correlation, *(each.guess.correlation for each in hypotheses)])
     as_expected = Hypothesis(row, Guess(np.linalg.inv(places.pose(row)) @ expected.T, correlation))
-    return verify(places, query, [as_expected, *hypotheses], scope, map.settings)
+    return replace(verify(places, query, [as_expected, *hypotheses], scope, map.settings), hypotheses=hypotheses)
 
 
-def _hypotheses(map: Map, query: Query, scope: Scope, expected: Belief | None) -> list[Hypothesis]:
-    found = find_hypotheses(map.places, query, map.rank(query.descriptor(), scope.allowed), scope.allowed, map.settings)
-    return [each for each in found if expected is None or expected.allows(each.pose(map.places), 2 * SLACK)]
-
-
-def _distinct(map: Map, query: Query, hypotheses: list[Hypothesis], known: list[np.ndarray]) -> list[Sighting]:
+def _distinct(map: Map, query: Query, hypotheses: Sequence[Hypothesis], known: list[np.ndarray]) -> list[Sighting]:
     """The best poses that are not `known`. One search in many picks a wrong winner, so these are followed too."""
     sightings: list[Sighting] = []
     for each in hypotheses:
