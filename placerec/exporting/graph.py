@@ -88,14 +88,14 @@ class _LoopedFlow(nn.Module):
         super().__init__()
         self.flow = flow
 
-    def forward(self, noisy: Tensor) -> Tensor:
+    def forward(self, noisy: Tensor, patches: Tensor | None) -> Tensor:
         flow = self.flow
 
         def step(n: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
             times = torch.stack([n, n + 1]) / flow.steps
-            return n + 1, unrolled(lambda t, z: flow.velocity(t, z, noisy), z, times, flow.settings.solver)
+            return n + 1, unrolled(lambda t, z: flow.velocity(t, z, noisy, patches), z, times, flow.settings.solver)
 
-        start = flow.start.expand_as(noisy) if isinstance(flow, GaussianFlow) else noisy
+        start = flow.start_of(noisy, patches) if isinstance(flow, GaussianFlow) else noisy
         # The state may not share memory with the condition, and must keep its strides from step to step.
         state = torch.zeros((), dtype=torch.int64), start.clone(memory_format=torch.contiguous_format)
         return torch.while_loop(lambda n, z: n < flow.steps, step, state)[1]

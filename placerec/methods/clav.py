@@ -1,17 +1,15 @@
 """C-LaV (CVPR 2026): place recognition on BEV latents from which the weather has been taken out."""
 
 import copy
-from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import unfold
 
 from placerec.datasets.drive import Frame
 from placerec.errors import require_positive
@@ -20,16 +18,17 @@ from placerec.inference.describer import DeviceDescriber
 from placerec.inference.projection import bev_images
 from placerec.inference.runtime import Runner, has_fast_bfloat16
 from placerec.methods.base import Method
-from placerec.methods.clav_latents import Pairs, cache_names, encode, pair_up
+from placerec.methods.clav_latents import LatentSource
+from placerec.methods.clav_objective import FrameLosses, Objective
 from placerec.methods.optimization import Optimization
 from placerec.methods.preprocessing import Preprocessor
 from placerec.methods.upright import UprightColours
 from placerec.nn.clav import ClavNetwork, HeadSettings
-from placerec.nn.denoising.flow import weighted_error
-from placerec.nn.denoising.latent import DenoiserSettings, LatentDenoiser
-from placerec.nn.dinov2 import PATCH, EncoderSettings
-from placerec.nn.noise import FrameNoise
-from placerec.nn.shares import in_shares
+from placerec.nn.denoising.latent import DenoiserSettings
+from placerec.nn.dinov2 import EncoderSettings
+from placerec.nn.latent_stores import DeviceStore, DiskStore, Store
+from placerec.nn.memory import memory_budget
+from placerec.nn.shares import in_shares, rows_of
 from placerec.nn.smooth_ap import in_chunks, smooth_ap_loss
 
 
@@ -68,32 +67,6 @@ class BevPreprocessor(Preprocessor):
         return bev_images(points, self.projection)
 
 
-@dataclass(frozen=True)
-class Objective:
-    """The loss: denoising + descriptor_weight · Smooth-AP + latent_weight · latent consistency.
-
-    Attributes:
-        descriptor_weight: The paper's λ_desc.
-        latent_weight: The paper's λ_lat, here on the denoised latent.
-        background_weight: The denoising weight of a nearly empty patch; the others have 1.
-        temperature: Of Smooth-AP's sigmoid, in cosine similarity.
-        top_positives: How many positives of a query Smooth-AP ranks.
-        through_denoiser: Let the descriptor's loss train the denoiser too. Its memory grows with the steps.
-        chunk_size: Frames whose activations are in memory at once. It changes no gradient.
-    """
-
-    descriptor_weight: float = 1.0
-    latent_weight: float = 0.0
-    background_weight: float = 0.1
-    temperature: float = 0.01
-    top_positives: int = 4
-    through_denoiser: bool = True
-    chunk_size: int = 2
-
-    def __post_init__(self) -> None:
-        require_positive(self, "descriptor_weight", "temperature", "top_positives", "chunk_size")
-
-
 class Clav(Method):
     """BEV, frozen DINOv2, a flow that denoises its tokens, and SALAD. The denoiser and the head train together.
 
@@ -105,7 +78,7 @@ class Clav(Method):
         objective: The loss.
         optimization: The optimiser and its schedule.
         cache_latents: Keep the encoder's output on disk, for inputs that will come again. Null: on a CPU only,
-            since a GPU encodes faster than a disk reads.
+            while `fit` on a GPU keeps it in the GPU's memory. False: nowhere.
         solver_steps: Steps in place of those that a checkpoint was trained with.
     """
 
@@ -129,15 +102,13 @@ class Clav(Method):
         self.bev, self.encoder_settings, self.denoiser_settings, self.head_settings = bev, encoder, denoiser, head
         self.objective, self.optimization = objective, optimization
         self.cache_latents, self.solver_steps = cache_latents, solver_steps
+        self._device_store: DeviceStore | None = None
+        self._saved_bytes: int | None = None  # what a frame holds for the backward pass, once it is measured
         require_positive(self, "solver_steps")
 
     @property
     def needs_clear_pairs(self) -> bool:
         return self.denoiser_settings.kind != "none"
-
-    @property
-    def _caches(self) -> bool:
-        return self.device.type == "cpu" if self.cache_latents is None else self.cache_latents
 
     def stored_settings(self) -> dict[str, dict[str, Any]]:
         parts: tuple[Any, ...] = self.bev, self.encoder_settings, self.denoiser_settings, self.head_settings
@@ -146,19 +117,39 @@ class Clav(Method):
     def rebuild(self, settings: dict[str, dict[str, Any]]) -> None:
         self.bev, self.encoder_settings = BevSettings(**settings["bev"]), EncoderSettings(**settings["encoder"])
         self.denoiser_settings = DenoiserSettings(**settings["denoiser"])
-        self.head_settings = HeadSettings(**settings["head"])
+        # A checkpoint without this setting was trained on all patches.
+        self.head_settings = HeadSettings(**{"max_tokens": None, **settings["head"]})
         self.preprocess = self.bev.preprocessor
         self.network = ClavNetwork(self.bev.size, self.encoder_settings, self.denoiser_settings, self.head_settings)
         if self.solver_steps and self.network.denoiser:
             self.network.denoiser.steps = self.solver_steps
 
+    def on_fit_start(self) -> None:
+        self._saved_bytes = None
+        if self.device.type == "cuda" and self.cache_latents is None:
+            self._device_store = DeviceStore(memory_budget(self.device))
+
+    def teardown(self, stage: str) -> None:
+        self._device_store = None
+
+    def _source(self, repeats: bool = True) -> LatentSource:
+        """Only `fit` lends the encoder its precision, so that a test's figures do not depend on the trainer's."""
+        trainer = self._trainer
+        store: Store | None = self._device_store
+        fits = trainer is not None and trainer.state.fn == "fit" and trainer.state.status == "running"
+        if self.cache_latents or (self.cache_latents is None and self.device.type == "cpu"):
+            store = DiskStore(self.device)
+        return LatentSource(self.network, store if repeats else None, fits and self.trainer.precision == "bf16-mixed")
+
+    def _chunk_size(self, bytes_a_frame: int) -> int:
+        return self.objective.chunk_size or max(1, memory_budget(self.device) // bytes_a_frame)
+
     def forward(self, inputs: Tensor) -> Tensor:
-        parts = inputs.split(self.objective.chunk_size)
-        chunks = (encode(self.network, bevs, cache_names(self.network, bevs, self._caches)) for bevs in parts)
-        return torch.cat([self.network.describe_latents(latents.flatten(0, 1).float()) for latents in chunks])
+        chunks = map(self._source().encode, inputs.split(self._chunk_size(self.network.working_bytes)))
+        return torch.cat([self.network.describe_latents(*latents.views()) for latents in chunks])
 
     def training_step(self, batch: dict[str, Tensor]) -> Tensor:
-        objective, work = self.objective, partial(self._train_on, self._caches and bool(batch["repeats"]))
+        objective, work = self.objective, partial(self._train_on, self._source(bool(batch["repeats"])))
         descriptors, denoising = in_shares(self, batch["inputs"], batch.get("clear"), batch.get("seeds"), through=work)
         with torch.autocast(self.device.type, enabled=False):  # the temperature magnifies rounding a hundredfold
             labels = batch["positive"], batch["negative"]
@@ -169,42 +160,17 @@ class Clav(Method):
         self.log("train/loss", loss, prog_bar=True)
         return loss
 
-    def _train_on(self, cache: bool, bevs: Tensor, clear: Tensor | None, seeds: Tensor | None) -> list[Tensor]:
-        """`_describe_and_denoise` for this rank's frames, in chunks."""
-        with torch.autocast(self.device.type, enabled=False):  # the encoder has its own precision
-            latents, *pairs = self._frozen(cache, bevs, clear)
-        seeds = None if seeds is None else seeds.cpu()  # or each chunk would wait for a GPU
-        return in_chunks(self._describe_and_denoise, self.objective.chunk_size, latents, seeds, *pairs)
-
-    def _frozen(self, cache: bool, inputs: Tensor, targets: Tensor | None) -> list[Tensor]:
-        """The frames' latents and, if there is a denoiser, their `Pairs`."""
-        size, chunks = self.objective.chunk_size, []
-        for bevs, clear in zip(inputs.split(size), (inputs if targets is None else targets).split(size), strict=True):
-            names = cache_names(self.network, bevs, cache)
-            latents = encode(self.network, bevs, names)
-            chunks.append((latents, *(() if targets is None else pair_up(self.network, latents, bevs, clear, names))))
-        return [torch.cat(parts) for parts in zip(*chunks, strict=True)]
-
-    def _describe_and_denoise(self, latents: Tensor, seeds: Tensor | None, *pairs: Tensor) -> tuple[Tensor, Tensor]:
-        """Each frame's descriptor, from denoised latents as at test time, and its denoising loss."""
-        with torch.set_grad_enabled(self.objective.through_denoiser and torch.is_grad_enabled()):
-            denoised = self.network.denoise(latents.flatten(0, 1).float())
-        descriptors = self.network.pool(denoised)
-        if not pairs:
-            return descriptors, descriptors.new_zeros(len(latents))
-        with nullcontext() if seeds is None else FrameNoise(seeds):
-            return descriptors, self._denoising_loss(Pairs(*pairs))
-
-    def _denoising_loss(self, pairs: Pairs) -> Tensor:
-        network, objective, noisy, clear = self.network, self.objective, pairs.noisy.float(), pairs.clear.float()
-        weights = torch.where(pairs.foreground, 1.0, objective.background_weight)
-        if network.restorer:
-            restored, clear = (unfold(image, PATCH, stride=PATCH).mT for image in (network.restorer(noisy), clear))
-            return weighted_error(restored, clear, weights)
-        loss = cast(LatentDenoiser, network.denoiser).loss(noisy, clear, weights)
-        if objective.latent_weight:
-            loss = loss + objective.latent_weight * weighted_error(network.denoise(noisy), clear, weights)
-        return loss
+    def _train_on(self, source: LatentSource, bevs: Tensor, clear: Tensor | None, seeds: Tensor | None) -> list[Tensor]:
+        """The descriptors and denoising losses of this rank's frames, in chunks."""
+        losses, size = FrameLosses(self.network, self.objective), self._chunk_size(self.network.working_bytes)
+        pairs = (rows_of((bevs, clear), slice(start, start + size)) for start in range(0, len(bevs), size))
+        chunks = [losses.prepare(source, *pair) for pair in pairs]
+        arguments = [None if parts[0] is None else torch.cat(parts) for parts in zip(*chunks, strict=True)]
+        del chunks  # or the latents would be in memory twice
+        arguments.append(None if seeds is None else seeds.cpu())  # or each chunk would wait for a GPU
+        if not self.objective.chunk_size and len(bevs) > 1:
+            self._saved_bytes = self._saved_bytes or losses.saved_bytes_a_frame(arguments)
+        return in_chunks(losses, self._chunk_size(self._saved_bytes or 1), *arguments)
 
     def make_runner(self, example: np.ndarray) -> Runner:
         network, device = self.network, self.device
@@ -212,10 +178,11 @@ class Clav(Method):
 
         @torch.inference_mode()
         def run(bevs: np.ndarray) -> np.ndarray:
-            images = network.restored(network.views_of(torch.from_numpy(bevs).to(device))).flatten(0, 1)
-            latents = network.encoder.fastest(images)
+            images = network.images_of(torch.from_numpy(bevs).to(device))
+            patches = network.patches_of(images)
+            latents = network.encoder.fastest(images, patches)
             with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
-                return network.describe_latents(latents).cpu().numpy()
+                return network.describe_latents(latents, patches).cpu().numpy()
 
         return run
 
@@ -224,9 +191,7 @@ class Clav(Method):
             return None
         network = copy.deepcopy(self.network)
         network.encoder = network.encoder.module(self.device)  # type: ignore[assignment]  # so that it is rounded too
-        # DDPM draws its noise on the host, so that it is the same on every device.
-        capturable = type(network) is ClavNetwork and self.denoiser_settings.kind != "ddpm"
-        return DeviceDescriber(self.preprocess.on_device, network, 4, capturable)
+        return DeviceDescriber(self.preprocess.on_device, network, 4, capturable=type(network) is ClavNetwork)
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
         return self.optimization.configure(self.parameters(), self.trainer)

@@ -1,6 +1,7 @@
 """Truncated Smooth-AP (Komorowski, 2022), and backpropagation through a batch too large for memory."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -30,10 +31,10 @@ def smooth_ap_loss(descriptors: Tensor, positive: Tensor, negative: Tensor, temp
 def in_chunks(function: Callable[..., tuple[Tensor, ...]], chunk_size: int, *inputs: Any) -> list[Tensor]:
     """`function` over a batch, with the gradients of one pass but the activations of one chunk.
 
-    Each chunk runs again, with the same random numbers, when the loss's gradient reaches its outputs.
+    Each chunk but the last runs again, with the same random numbers, when the loss's gradient reaches its outputs.
+    The backward pass takes the last chunk first, and so frees its activations before it needs any others.
     """
-    if len(inputs[0]) <= chunk_size:
-        return list(function(*inputs))
-    chunks = (rows_of(inputs, slice(start, start + chunk_size)) for start in range(0, len(inputs[0]), chunk_size))
-    outputs = [checkpoint(function, *chunk, use_reentrant=False) for chunk in chunks]
+    ends = reversed(range(len(inputs[0]), 0, -chunk_size))  # The short chunk comes first, so that less runs again.
+    *earlier, last = (rows_of(inputs, slice(start, end)) for start, end in pairwise([0, *ends]))
+    outputs = [*(checkpoint(function, *chunk, use_reentrant=False) for chunk in earlier), function(*last)]
     return [torch.cat(parts) for parts in zip(*outputs, strict=True)]

@@ -22,7 +22,7 @@ from placerec.datasets.recording import odometry, read_recording
 from placerec.geometry.bev import BevProjection
 from placerec.geometry.range_image import RangeProjection
 from placerec.methods.clav import BevPreprocessor
-from placerec.methods.clav_latents import cache_names, encode
+from placerec.methods.clav_latents import LatentSource
 from placerec.methods.overlap_transformer import RangeImagePreprocessor
 from placerec.methods.vggt_mpr import masks
 from placerec.methods.vggt_mpr.engine import EngineSettings
@@ -32,6 +32,7 @@ from placerec.methods.vggt_mpr.vggt_engine import VggtEngine
 from placerec.nn.clav import ClavNetwork, HeadSettings
 from placerec.nn.denoising.latent import DenoiserSettings
 from placerec.nn.dinov2 import EncoderSettings, FrozenDinov2
+from placerec.nn.latent_stores import DiskStore
 from placerec.retrieval.matching import MatchRule
 from tests.datamodules.layouts import SCAN, write_layout, write_poses
 from tests.methods.vggt_mpr.weights import TINY_SHAPE, write_checkpoint
@@ -252,10 +253,12 @@ def test_latents_follow_the_image_and_the_encoder(require_fresh):
 def test_clavs_latents_follow_the_bev_and_the_views(require_fresh):
     encoder = EncoderSettings("small", 1, pretrained=False, bfloat16=False)
     frozen = FrozenDinov2(encoder, (28, 28))
-    for image, views in ((0, 2), (1, 2), (1, 4)):
-        network = ClavNetwork(28, encoder, DenoiserSettings("none"), HeadSettings(clusters=2, views=views))
+    for image, views, max_tokens in ((0, 2, None), (1, 2, None), (1, 4, None), (1, 2, 4), (1, 2, 2)):
+        head = HeadSettings(clusters=1, views=views, max_tokens=max_tokens)
+        network = ClavNetwork(28, encoder, DenoiserSettings("none"), head)
         network.encoder, bevs = frozen, torch.from_numpy(IMAGES[image, :, :28, :28].copy())
-        require_fresh(lambda network=network, bevs=bevs: encode(network, bevs, cache_names(network, bevs, True)))
+        source = LatentSource(network, DiskStore(bevs.device))
+        require_fresh(lambda source=source, bevs=bevs: source.encode(bevs).tokens)
 
 
 def test_vggts_output_follows_the_image_the_pooling_and_the_weights(tmp_path, monkeypatch, require_fresh):

@@ -33,12 +33,12 @@ def overlap_transformer(values="log"):
     return OverlapTransformer(image, NetworkSettings("kitti", 1, 16, 2, 16, 4, 32, batch_norm=True))
 
 
-def clav(kind="flow", solver="euler", head="sinkhorn", views=4, steps=3):
+def clav(kind="flow", solver="euler", head="sinkhorn", views=4, steps=3, max_tokens=12):
     return Clav(
         BevProjection(size=42, reach=30, floor=-1.0, ceiling=3.0, saturation=8),
         EncoderSettings("small", blocks=1, pretrained=False),
         DenoiserSettings(kind, steps, solver=solver, width=16, blocks=1, heads=2),
-        HeadSettings(head, clusters=4, features=8, context=8, hidden=16, views=views),
+        HeadSettings(head, clusters=4, features=8, context=8, hidden=16, views=views, max_tokens=max_tokens),
     )
 
 
@@ -204,7 +204,7 @@ def test_telemetry_is_off_before_onnx_runtime_can_start():
     "settings",
     [
         {"kind": "bridge", "solver": "heun", "head": "softmax", "views": 2},
-        {"kind": "flow", "steps": 1},
+        {"kind": "flow", "steps": 1, "max_tokens": None},
         {"kind": "unet", "head": "netvlad"},
         {"kind": "none", "views": 1},
     ],

@@ -39,7 +39,7 @@ def overlap_transformer(full, values="whole_metres"):
     return model.eval()
 
 
-def clav(full, head="sinkhorn", **denoiser):
+def clav(full, head="sinkhorn", max_tokens=None, **denoiser):
     if full:
         model = Clav(encoder=EncoderSettings(pretrained=False), denoiser=DenoiserSettings(**denoiser))
     else:
@@ -47,7 +47,7 @@ def clav(full, head="sinkhorn", **denoiser):
             BevProjection(size=56),
             EncoderSettings("small", blocks=1, pretrained=False),
             DenoiserSettings(width=16, blocks=1, heads=2, **denoiser),
-            HeadSettings(head, clusters=4, features=8, context=8, hidden=16),
+            HeadSettings(head, clusters=4, features=8, context=8, hidden=16, max_tokens=max_tokens),
         )
     model.build(kitti.SENSOR)
     for parameter in model.parameters():  # or the denoiser, which starts as the identity, would go untested

@@ -54,7 +54,9 @@ def test_one_scan_and_batches_agree_with_the_cpu(build, scans, device):
         np.testing.assert_allclose(list(threads.map(model.describe, scans)), singles, atol=1e-6)
 
 
-@pytest.mark.parametrize("denoiser", [{"kind": kind} for kind in ("bridge", "ddpm", "unet", "none")] + [{"steps": 3}])
+@pytest.mark.parametrize(
+    "denoiser", [{"kind": kind} for kind in ("bridge", "ddpm", "unet", "none")] + [{"steps": 3, "max_tokens": 12}]
+)
 def test_each_denoiser_gives_the_exact_descriptors_in_a_batch(denoiser, scans, device):
     model = clav(full=False, solver="heun", **denoiser)
     expected = model.describe_batch(scans[:2], exact=True)

@@ -39,6 +39,7 @@ def fake_cuda(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: True)
     monkeypatch.setattr(torch.backends.cudnn, "enabled", False)  # its sampler has no fake version
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)  # torchdiffeq reads its times
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (2**33, 2**33))
     monkeypatch.setattr(describer, "runs_in_bfloat16", lambda _: True)
 
     @contextmanager
@@ -58,6 +59,8 @@ MODELS = {
     **{values: lambda v=values: overlap_transformer(False, v) for values in ("whole_metres", "log")},
     **{kind: lambda kind=kind: clav(False, kind=kind, steps=2, solver="heun") for kind in ("flow", "bridge", "unet")},
     **{head: lambda head=head: clav(False, head, kind="none") for head in ("softmax", "netvlad")},
+    "fullest_patches": lambda: clav(False, max_tokens=12),
+    "ddpm": lambda: clav(False, max_tokens=12, kind="ddpm"),
 }
 
 
@@ -66,6 +69,8 @@ def test_all_of_describe_can_be_captured_in_a_cuda_graph(name, fake_cuda):
     step = MODELS[name]().make_device_describer().step
     with fake_cuda(step.args[1]):
         points = torch.empty(2, 1000, 4, device="cuda")
+        if name == "ddpm":  # A warm-up, which precedes every capture, copies its noise to the device.
+            step(points)
         with Capture():
             descriptors = step(points)
     assert (len(descriptors), descriptors.dtype, descriptors.device.type) == (2, torch.float32, "cuda")
@@ -89,9 +94,9 @@ def test_the_fake_cuda_capture_rejects_operations_that_a_graph_cannot_hold(fault
 
 
 @pytest.mark.filterwarnings("ignore:You are trying to `self.log")
-@pytest.mark.parametrize("name", [*MODELS, "ddpm"])
+@pytest.mark.parametrize("name", MODELS)
 def test_training_and_test_steps_stay_on_the_device(name, fake_cuda):
-    model = clav(False, kind="ddpm") if name == "ddpm" else MODELS[name]()
+    model = MODELS[name]()
     example, model._device = torch.from_numpy(model.preprocess.blank()), torch.device("cuda", 0)
     with fake_cuda(model, *([model.network.encoder.module()] if model.name == "clav" else [])):
         inputs = torch.empty(4, *example.shape, dtype=example.dtype, device="cuda")

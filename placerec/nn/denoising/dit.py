@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, silu
 
+from placerec.nn.patches import rows_at
 from placerec.nn.transformer import self_attention
 
 _TIME_CODE = 256
@@ -47,12 +48,13 @@ class _Block(nn.Module):
 class ConditionalDiT(nn.Module):
     """A B×N×C state, B times in 0-1 and a B×N×C condition, on a square grid of N tokens, to B×N×C.
 
-    Each state token is joined to the condition's token at the same spot, so the layout is kept.
+    Each state token is joined to the condition's token at the same spot, so the layout is kept. With B×K
+    `patches`, there are only the K tokens at those spots.
     """
 
-    def __init__(self, channels: int, width: int, blocks: int, heads: int) -> None:
+    def __init__(self, tokens: int, channels: int, width: int, blocks: int, heads: int) -> None:
         super().__init__()
-        self.width = width
+        self.side, self.width = math.isqrt(tokens), width
         self.embed_state = nn.Linear(channels, width, bias=False)
         nn.init.zeros_(self.embed_state.weight)  # the state starts as noise, which would drown the condition
         self.embed_condition = nn.Linear(channels, width)
@@ -61,10 +63,11 @@ class ConditionalDiT(nn.Module):
         self.modulation = _zeroed(nn.Linear(width, 2 * width))
         self.out = _zeroed(nn.Linear(width, channels))
 
-    def forward(self, state: Tensor, t: Tensor, condition: Tensor) -> Tensor:
-        axis = torch.arange(math.isqrt(state.shape[1]), device=state.device).float()
+    def forward(self, state: Tensor, t: Tensor, condition: Tensor, patches: Tensor | None = None) -> Tensor:
+        axis = torch.arange(self.side, device=state.device).float()
         tokens = self.embed_state(state) + self.embed_condition(condition)
-        tokens = tokens + _sinusoids(torch.cartesian_prod(axis, axis), self.width // 2).flatten(1).to(tokens.dtype)
+        positions = _sinusoids(torch.cartesian_prod(axis, axis), self.width // 2).flatten(1)
+        tokens = tokens + rows_at(positions.to(tokens.dtype), patches)
         time = silu(self.embed_time(_sinusoids(1000 * t, _TIME_CODE)))[:, None]
         for block in self.blocks:
             tokens = block(tokens, time)

@@ -27,13 +27,13 @@ def yaw(degrees, x=0.0):
     return pose(rotation_from_rpy(np.radians([0, 0, degrees])), np.array([x, 0, 0]))
 
 
-def small(kind="flow", views=4, steps=2, **objective):
+def small(kind="flow", views=4, steps=2, max_tokens=12, **objective):
     torch.manual_seed(0)
     model = Clav(
         BevProjection(56, reach=30, floor=-1.4),
         EncoderSettings("small", blocks=1, pretrained=False),
         DenoiserSettings(kind, steps, width=16, blocks=1, heads=2),
-        HeadSettings(clusters=4, features=8, context=8, hidden=16, views=views),
+        HeadSettings(clusters=4, features=8, context=8, hidden=16, views=views, max_tokens=max_tokens),
         Objective(**objective),
     )
     model.build(SENSOR)
@@ -69,12 +69,13 @@ def test_the_heading_turns_with_a_real_scan(shared, degrees):
     assert (before - after - degrees + 45) % 90 - 45 == pytest.approx(0, abs=1.5)
 
 
-def test_four_views_make_the_heading_irrelevant():
+@pytest.mark.parametrize("max_tokens", [None, 12])
+def test_four_views_make_the_heading_irrelevant(max_tokens):
     def change(model, degrees):
         turned = transform_points(yaw(degrees), scan(20))
         return np.linalg.norm(model.describe(turned, exact=True) - model.describe(scan(20), exact=True))
 
-    pooled, as_it_comes = small("none"), small("none", views=1)
+    pooled, as_it_comes = small("none", max_tokens=max_tokens), small("none", views=1)
     assert max(change(pooled, 90), change(pooled, 180)) < 1e-3 < 0.01 < change(as_it_comes, 180)
 
 
@@ -91,8 +92,9 @@ def test_a_scan_gets_the_same_descriptor_in_any_batch_and_by_any_route(kind):
     assert (together[0] - together[1]).norm() > 0.02
 
 
-def test_clavs_fast_describe_agrees_with_the_exact_one():
-    model = small()
+@pytest.mark.parametrize("max_tokens", [12, pytest.param(None, marks=pytest.mark.slow)])
+def test_clavs_fast_describe_agrees_with_the_exact_one(max_tokens):
+    model = small(max_tokens=max_tokens)
     assert np.linalg.norm(model.describe(scan(20)) - model.describe(scan(20), exact=True)) < 0.02
 
 
@@ -135,6 +137,7 @@ def test_clav_has_the_papers_sizes_and_stores_no_frozen_weights():
     assert model.preprocess.blank().shape == (448, 448, 3)
     assert model.network.head(torch.zeros(1, 1024, 768)).shape == (1, 8448)
     assert model.network.denoiser.start.shape == (1024, 768)
+    assert (model.network.views, model.network.patches) == (4, 128)
     trained = small()
     trained.describe(scan(20), exact=True)
     assert not any("encoder" in key for key in trained.state_dict())
