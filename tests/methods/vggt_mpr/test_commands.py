@@ -131,10 +131,10 @@ def test_a_frame_without_an_image_is_a_miss_and_a_drive_without_any_is_refused(t
 
 
 def test_fit_knows_at_its_start_how_much_it_will_cache(towns, run, tmp_path, monkeypatch):
-    sizes = []
+    sizes, whole = [], ("--evaluation.full_validation", "true", "--evaluation.report", "true")
     monkeypatch.setenv("PLACEREC_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("placerec.methods.vggt_mpr.method.warn_if_over_budget", sizes.append)
-    run("fit", *demo(towns), "--data.sampling.places", 99, "--evaluation.full_validation", "true")
+    run("fit", *demo(towns), "--data.sampling.places", 99, *whole)
     stored = sum(path.stat().st_size for kind in ("images", "latents") for path in tmp_path.glob(f"*/{kind}/*/*"))
     assert sizes == [pytest.approx(stored, rel=0.05)]
 
