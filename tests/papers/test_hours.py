@@ -40,7 +40,12 @@ def assert_counted_as_it_runs(make, inputs):
 @pytest.mark.parametrize(("views", "solver"), [(1, "heun"), (4, "euler")])
 def test_a_frame_of_clav(views, solver):
     encoder, denoiser = EncoderSettings("small", 1, False), DenoiserSettings("flow", 2, solver, 16, 2, 2)
-    settings = BevProjection(84), encoder, denoiser, HeadSettings(clusters=4, features=8, hidden=16, views=views)
+    settings = (
+        BevProjection(84),
+        encoder,
+        denoiser,
+        HeadSettings(clusters=4, features=8, hidden=16, views=views, max_tokens=32),
+    )
     assert_counted_as_it_runs(lambda: Clav(*settings), lambda _: torch.ones(1, 84, 84, 3, dtype=torch.uint8))
 
 

@@ -66,7 +66,7 @@ def _overlap(method: OverlapTransformer, in_training: np.ndarray) -> FrameWork:
 
 def _clav(method: Clav, in_training: np.ndarray) -> FrameWork:
     network, encoder, denoiser = method.network, method.encoder_settings, method.denoiser_settings
-    views, tokens = network.views, getattr(network, "patches", None) or (method.bev.size // PATCH) ** 2
+    views, tokens = network.views, network.patches or network.side**2
     head = _counted(network.head, torch.empty(1, views * tokens, encoder.width))
     once = solving = 0.0  # the denoiser on one view, and all that denoising a frame takes
     if network.restorer:
