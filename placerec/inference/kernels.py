@@ -19,6 +19,14 @@ kernel = njit(cache=True, nogil=True, fastmath={"contract", "arcp", "reassoc", "
 index = np.uint64  # An index that cannot be negative lets the compiler vectorise its loop.
 
 
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each pass's arrays to the system, whose page faults cost a tenth of the next pass.
+
+    It keeps twice the largest block that was freed, counting blocks of up to 32 MiB (see mallopt's manual).
+    """
+    np.empty(30 * 2**20, np.uint8)
+
+
 def in_threads(count: int, work: Callable[..., None], *arguments: object) -> None:
     """Call `work(first, last, *arguments)` on shares of `range(count)`, with as many threads as torch has."""
     threads = max(1, min(count, torch.get_num_threads()))

@@ -1,4 +1,4 @@
-"""The products of `placerec.inference.avx2` for any CPU, and so for Arm: bytes in ONNX Runtime, floats in BLAS.
+"""The products of `placerec.inference.avx2` for any CPU, and so for Arm: in ONNX Runtime and NumPy.
 
 ONNX Runtime only multiplies. Left to round a whole network by itself, it is slower and twice as far off.
 """
@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from placerec.inference.kernels import BLOCK, aligned_floats, block_means, in_threads, index, kernel
-from placerec.inference.onnx_runtime import BYTE_OFFSET, byte_product
+from placerec.inference.onnx_runtime import BYTE_OFFSET, byte_product, float_product
 from placerec.inference.softmax import GROUP, NO_KEY, attend_to_few, weight
 
 _MAX_WEIGHT = 63  # 7 bits, on which no CPU's instructions saturate
@@ -99,14 +99,20 @@ def self_attention(qkv: np.ndarray, heads: int) -> np.ndarray:
     """N×3C queries, keys and values to N×C."""
     count, parts = len(qkv), qkv.reshape(len(qkv), 3, heads, -1)
     out = np.empty((heads, count, parts.shape[3]), np.float32)
-    logits = np.full((_QUERIES, -(-count // GROUP) * GROUP), NO_KEY)
-    for head in range(heads):
-        keys, values = parts[:, 1, head].T.copy(), parts[:, 2, head].copy()
-        for first in range(0, count, _QUERIES):
-            queries, results = parts[first : first + _QUERIES, 0, head], out[head, first : first + _QUERIES]
-            np.matmul(queries, keys, out=logits[: len(queries), :count])
-            dense, weights, totals = _softmax(logits[: len(queries)], values, results)
-            results[dense] = weights @ values / totals
+    multiply = float_product()
+
+    def attend(first_head: int, last_head: int) -> None:
+        keys = np.zeros((parts.shape[3], -(-count // GROUP) * GROUP), np.float32)
+        for head in range(first_head, last_head):
+            queries, keys[:, :count], values = parts[:, 0, head].copy(), parts[:, 1, head].T, parts[:, 2, head].copy()
+            for first in range(0, count, _QUERIES):
+                logits, results = multiply(queries[first : first + _QUERIES], keys), out[head, first:]
+                logits[:, count:] = NO_KEY
+                dense, weights, totals = _softmax(logits, values, results)
+                if len(dense):
+                    results[dense] = multiply(weights, values) / totals
+
+    in_threads(heads, attend)
     return out.transpose(1, 0, 2).reshape(count, -1)
 
 

@@ -19,6 +19,7 @@ from placerec.errors import ConfigError
 from placerec.inference import avx2, portable
 from placerec.inference.cpu import cpu_has, has_avx2_alone, has_fast_int8
 from placerec.inference.int8 import use_int8
+from placerec.inference.kernels import keep_freed_memory
 
 Runner = Callable[[np.ndarray], np.ndarray]
 
@@ -53,6 +54,7 @@ def fast_runner(network: nn.Module, example: np.ndarray) -> Runner:
     make_runner = getattr(network, "integer_runner", None)
     needs_integers = has_avx2_alone() if on_x86 else on_cpu
     if needs_integers and make_runner and (runner := make_runner(example, avx2 if on_x86 else portable)):
+        keep_freed_memory()
         return runner
     if on_x86 and _openvino().process == os.getpid():  # a forked child would wait forever for its parent's threads
         return _openvino_runner(network, example)
