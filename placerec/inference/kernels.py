@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ BLOCK = 78  # rows that are rounded together around their mean; they fit in the 
 # These fastmath flags leave out "nnan", so that a NaN reaches the result through its row's scale.
 kernel = njit(cache=True, nogil=True, fastmath={"contract", "arcp", "reassoc", "nsz"}, error_model="numpy")
 index = np.uint64  # An index that cannot be negative lets the compiler vectorise its loop.
+variable: Any = np.int64  # Numba compiles a callee anew for each literal integer, unless it is wrapped in this.
 
 
 def keep_freed_memory() -> None:

@@ -5,7 +5,7 @@ import numpy as np
 from placerec.inference.avx2.products import NO_FLOOR, multiply, scratch
 from placerec.inference.avx2.rounding import MAX_SHORT_NORM, pack_shorts, round_rows
 from placerec.inference.avx2.tile import COLUMNS, ROWS
-from placerec.inference.kernels import in_threads, kernel
+from placerec.inference.kernels import in_threads, kernel, variable
 from placerec.inference.softmax import GROUP, NO_KEY, attend_to_few, weight
 
 _QUERIES = 4 * ROWS
@@ -24,7 +24,7 @@ def self_attention(qkv: np.ndarray, heads: int) -> np.ndarray:
 @kernel
 def _attend(first_head: int, last_head: int, parts: np.ndarray, out: np.ndarray) -> None:
     count, _, heads, width = parts.shape
-    bits, queries = np.int64(16), np.int64(_QUERIES)  # Numba would compile its callees again for a literal.
+    bits, queries = variable(16), variable(_QUERIES)
     keys = np.zeros((width, -(-count // COLUMNS) * COLUMNS), np.float32)
     values = np.zeros((count, -(-width // COLUMNS) * COLUMNS), np.float32)
     logits, peaks = np.empty((queries, keys.shape[1]), np.float32), np.empty(keys.shape[1] // GROUP, np.float32)
@@ -38,12 +38,12 @@ def _attend(first_head: int, last_head: int, parts: np.ndarray, out: np.ndarray)
                 keys[k, key] = parts[key, 1, head, k] - parts[0, 1, head, k]
             for k in range(width):
                 values[key, k] = parts[key, 2, head, k]
-        key_panels = pack_shorts(keys, np.int64(MAX_SHORT_NORM))
-        value_panels = pack_shorts(values, np.int64(_MAX_VALUE_NORM))
+        key_panels = pack_shorts(keys, variable(MAX_SHORT_NORM))
+        value_panels = pack_shorts(values, variable(_MAX_VALUE_NORM))
         (words, scales), (weights, weight_scales) = scratch(key_panels, queries), scratch(value_panels, queries)
         shorts, starts = weights.reshape(queries, -1).view(np.int16), (np.arange(count) * 3 * heads + head) * width
         for first in range(0, count, queries):
-            rows, waiting = starts[first : first + queries], np.int64(0)
+            rows, waiting = starts[first : first + queries], variable(0)
             round_rows(flat, rows, zeros[:width], bits, words, scales)
             multiply((words, scales, key_panels, padding, logits), len(rows), bits, NO_FLOOR)
             for row in range(len(rows)):

@@ -81,7 +81,7 @@ def multiply(arrays: tuple, rows: int, bits: int, floor: np.float32) -> None:
         row = 0
         while row < rows:
             height = ROWS if row + ROWS <= rows else 1
-            multiply_tile(arrays, (row, panel), height, bits, floor)
+            multiply_tile(arrays, (row, panel), height, bits, floor)  # type: ignore[call-arg]
             row += height
 
 

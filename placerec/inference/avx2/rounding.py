@@ -7,14 +7,14 @@ norm, and not by its peak. With bytes, each of a word's two pairs has its own 16
 import numpy as np
 
 from placerec.inference.avx2.tile import COLUMNS, HEADER
-from placerec.inference.kernels import index, kernel
+from placerec.inference.kernels import index, kernel, variable
 
 MAX_SHORT_NORM = 32767  # of a chunk of int16, on either side
 # Rounding adds at most 4 to the norm of 64 bytes, and (127 + 4) · (246 + 4) fits in an int16.
 _MAX_ROW_NORM, _MAX_WEIGHT_NORM = 127, 246
 _MAX_BYTE_STEPS, _MAX_SHORT_STEPS = 32, 128  # words in a chunk; longer chunks are faster and coarser
 _BYTE_OFFSET = 128  # makes the rows' bytes unsigned
-_FIRST_PAIR = np.tile(np.float32([1, 1, 0, 0]), _MAX_BYTE_STEPS)
+_FIRST_PAIR = np.tile(np.array([1, 1, 0, 0], np.float32), _MAX_BYTE_STEPS)
 _TINY = np.float32(1e-30)  # keeps the scale of a chunk of zeros above zero
 
 
@@ -59,7 +59,7 @@ def _zero_panels(rows: int, columns: int, per_word: int, max_steps: int) -> np.n
 def pack_shorts(matrix: np.ndarray, max_norm: int) -> np.ndarray:
     """The K×M right side of a product as panels of int16. M is a multiple of `COLUMNS`."""
     rows, columns = matrix.shape
-    panels = _zero_panels(rows, columns, np.int64(2), np.int64(_MAX_SHORT_STEPS))
+    panels = _zero_panels(rows, columns, variable(2), variable(_MAX_SHORT_STEPS))
     length, line = 2 * (panels.shape[2] - HEADER), np.empty(columns, np.int32)
     for chunk in range(panels.shape[1]):
         part, factors = matrix[chunk * length : (chunk + 1) * length], np.full(columns, _TINY)
@@ -82,7 +82,7 @@ def pack_shorts(matrix: np.ndarray, max_norm: int) -> np.ndarray:
 
 def pack_bytes(matrix: np.ndarray) -> np.ndarray:
     """The same as panels of bytes."""
-    panels = _zero_panels(*matrix.shape, 4, _MAX_BYTE_STEPS)
+    panels = _zero_panels(len(matrix), matrix.shape[1], 4, _MAX_BYTE_STEPS)
     chunks, steps = panels.shape[1], panels.shape[2] - HEADER
     padded = np.pad(matrix, ((0, 4 * chunks * steps - len(matrix)), (0, 0)))
     pairs = padded.reshape(chunks, steps, 2, 2, -1, COLUMNS).transpose(4, 0, 1, 5, 2, 3)  # a word's bytes come last

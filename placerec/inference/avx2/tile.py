@@ -89,7 +89,7 @@ class _Tile:
         return cgutils.alloca_once_value(self.builder, value)
 
     def _pointer(self, array: Any, *indices: ir.Value) -> ir.Value:
-        return cgutils.get_item_pointer(self.context, self.builder, *array, indices)
+        return cgutils.get_item_pointer(self.context, self.builder, array[0], array[1], indices)
 
     def _load(self, kind: ir.Type, array: Any, *indices: ir.Value) -> ir.Value:
         return self.builder.load(self.builder.bitcast(self._pointer(array, *indices), kind.as_pointer()), align=4)
