@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -11,6 +12,17 @@ from placerec.simulation.output import synthetic_dataset
 from placerec.simulation.town import Town
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The libraries' objects live as long as the process, and each full garbage collection would walk them all."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session")

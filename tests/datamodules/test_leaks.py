@@ -50,7 +50,8 @@ def shipped_splits():
     for path, (class_path, settings) in sections.items():
         for name, overlay in {"": {}, **overlays}.items() if class_path else ():
             if DATASETS & set(name.split("_")) <= {dataset_of(class_path)}:
-                case = pytest.param(class_path, [settings, overlay], id=f"{path.stem}+{name}".strip("+"))
+                marks = [pytest.mark.slow] if overlay else []
+                case = pytest.param(class_path, [settings, overlay], id=f"{path.stem}+{name}".strip("+"), marks=marks)
                 cases.setdefault(repr((class_path, settings | overlay)), case)
     return list(cases.values())
 

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,8 @@ from placerec.nn.denoising.latent import DenoiserSettings
 from placerec.nn.dinov2 import EncoderSettings
 from placerec.nn.overlap_transformer import NetworkSettings
 from tests.support.builders import official_checkpoint
+
+METHODS = "overlap_transformer", pytest.param("clav", marks=pytest.mark.slow)
 
 
 def overlap_transformer(values="log"):
@@ -109,17 +112,22 @@ def error_from_metadata_alone(checkpoint, file, scans):
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
-    """For each method, a checkpoint and its ONNX file."""
-    folder, files = tmp_path_factory.mktemp("exported"), {}
-    for method in overlap_transformer(), clav():
-        files[method.name] = saved(method, folder / f"{method.name}.ckpt"), folder / f"{method.name}.onnx"
-        main(["export", str(files[method.name][0]), "--out", str(files[method.name][1])])
-    return files
+    """A method's checkpoint and its ONNX file, which are made on first use."""
+    folder = tmp_path_factory.mktemp("exported")
+
+    @cache
+    def exported(name):
+        method = {"overlap_transformer": overlap_transformer, "clav": clav}[name]()
+        checkpoint, file = saved(method, folder / f"{name}.ckpt"), folder / f"{name}.onnx"
+        main(["export", str(checkpoint), "--out", str(file)])
+        return checkpoint, file
+
+    return exported
 
 
-@pytest.mark.parametrize("method", ["overlap_transformer", "clav"])
+@pytest.mark.parametrize("method", METHODS)
 def test_the_metadata_alone_leads_to_the_descriptors_of_describe(method, exported):
-    error, gap = error_from_metadata_alone(*exported[method], [random_scan(seed) for seed in range(3)])
+    error, gap = error_from_metadata_alone(*exported(method), [random_scan(seed) for seed in range(3)])
     assert error < min(1e-4, gap / 100)
 
 
@@ -132,9 +140,9 @@ def test_the_recipe_gives_each_kind_of_range_image(values):
     np.testing.assert_allclose(image, method.preprocess(Frame(scan)), rtol=1e-6)
 
 
-@pytest.mark.parametrize("method", ["overlap_transformer", "clav"])
+@pytest.mark.parametrize("method", METHODS)
 def test_the_onnx_file_is_valid_self_contained_and_free_of_local_paths(method, exported):
-    file = exported[method][1]
+    file = exported(method)[1]
     onnx.checker.check_model(file, full_check=True)
     assert {path.suffix for path in file.parent.iterdir()} == {".ckpt", ".onnx"}
     traces = str(Path(placerec.__file__).parent), sys.prefix, str(file.parent), "stack_trace", '.py", line'
@@ -144,7 +152,7 @@ def test_the_onnx_file_is_valid_self_contained_and_free_of_local_paths(method, e
 @pytest.fixture
 def untraced(exported, monkeypatch):
     """The OverlapTransformer's checkpoint, for which `export` takes the graph that was already made."""
-    checkpoint, file = exported["overlap_transformer"]
+    checkpoint, file = exported("overlap_transformer")
     model = onnx.load(file)
     monkeypatch.setattr(graph, "to_onnx", lambda method: model)
     return checkpoint, model
