@@ -40,10 +40,11 @@ lint: setup
 # One thread a worker: with more, the workers spend their time waiting for each other.
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
+# The fast tests. They take each command and each method from end to end at least once.
 test: lint
 	$(PYTEST) -m "not slow and not gpu"
 
-# The notebooks, the demo from clean installs of the wheel and the git URL, and the longer rounds of other tests.
+# The other tests: most trainings, distributed and killed runs, long drives, the notebooks and clean installs.
 test-full: setup
 	$(PYTEST) -m "slow and not gpu"
 
@@ -76,7 +77,7 @@ LOWEST_TESTS := \
 
 test-lowest: BIN := $(LOWEST)/bin
 test-lowest: $(LOWEST)/.installed
-	$(PYTEST) -m "not slow and not gpu" --disable-warnings $(LOWEST_TESTS)
+	$(PYTEST) -m "not gpu" --disable-warnings $(LOWEST_TESTS)
 
 # The small install's dependencies as a robot with ROS 2 Jazzy has them. The code is read from the checkout.
 $(ROBOT)/.installed: small/pyproject.toml tests/ros/requirements.txt
@@ -96,7 +97,7 @@ ROBOT_TESTS := \
 	tests/commands/test_track.py
 
 test-robot: $(ROBOT)/.installed
-	OMP_NUM_THREADS=1 tests/ros/on_loopback.sh $(ROBOT)/bin/python -m pytest -m "not slow" $(ROBOT_TESTS)
+	OMP_NUM_THREADS=1 tests/ros/on_loopback.sh $(ROBOT)/bin/python -m pytest $(ROBOT_TESTS)
 
 test-gpu: setup
 	$(BIN)/pytest -m gpu

@@ -125,6 +125,7 @@ def test_an_entry_comes_back_with_its_type_shape_and_order():
         np.testing.assert_array_equal(Entry("nclt", [key]).read(), array, strict=True)
 
 
+@pytest.mark.slow
 def test_a_full_budget_that_only_loader_workers_meet_gives_one_message(tmp_path, caplog):
     batches = EvaluationBatches(FrameTable([drive_through([(x, 0) for x in range(8)])]), BIG_IMAGE, 2)
     steps = [(0, step) for step in range(4)]

@@ -182,6 +182,7 @@ def test_a_ready_made_image_follows_its_file_scale_and_turn(tmp_path, require_fr
             require_fresh(lambda drive=drive: load_input(drive, 0, BEV))
 
 
+@pytest.mark.slow
 def test_odometry_follows_the_scans_and_their_reach(sequence, require_fresh):
     def check(reach=50.0):
         scans = read_recording(sequence).source.scans
@@ -261,6 +262,7 @@ def test_clavs_latents_follow_the_bev_and_the_views(require_fresh):
         require_fresh(lambda source=source, bevs=bevs: source.encode(bevs).tokens)
 
 
+@pytest.mark.slow
 def test_vggts_output_follows_the_image_the_pooling_and_the_weights(tmp_path, monkeypatch, require_fresh):
     monkeypatch.setitem(RELEASES, "VGGT-1B", replace(RELEASES["VGGT-1B"], shape=TINY_SHAPE))
     path = write_checkpoint(tmp_path / "model.safetensors", TINY_SHAPE)

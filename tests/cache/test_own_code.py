@@ -42,6 +42,7 @@ def python(tmp_path):
     return python
 
 
+@pytest.mark.slow
 def test_no_kind_of_entry_outlasts_an_edit_to_placerec(python, tmp_path):
     script = "for kind in ('inputs', 'latents', 'masks', 'overlaps', 'odometry'): show(kind)"
     for version in "1121":
@@ -56,6 +57,7 @@ def test_a_run_keeps_its_cache_through_an_edit_that_it_does_not_load(python, tmp
     assert python("show(); show(key=1)") == (["2", "2"], "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "printed"),
     [
@@ -90,6 +92,7 @@ for version in (1, 2, 3):
     assert python(script)[0] == list("112233")
 
 
+@pytest.mark.slow
 def test_vggts_entries_depend_on_the_code_that_makes_them_and_on_no_other(python, tmp_path):
     script = "print(Entry('vggt_depths', [0], module='placerec.methods.vggt_mpr.vggt_engine').path)"
     paths = [python(script)]

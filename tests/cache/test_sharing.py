@@ -52,6 +52,7 @@ def files_in(folder):
     return [path for path in folder.rglob("*") if path.is_file()]
 
 
+@pytest.mark.slow
 def test_processes_that_evict_each_others_entries_read_only_whole_ones(tmp_path):
     processes = [start(RUNS, seed) for seed in range(2)]
     for process in processes:

@@ -176,6 +176,7 @@ def test_an_input_follows_a_setting_that_changes_during_a_command():
     assert Path("calls").read_text() == ".."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [None, "fork", "spawn"], ids=["no workers", "fork", "spawn"])
 def test_a_user_s_inputs_are_made_once_in_each_command_and_deleted_after_it(start, monkeypatch):
     context = multiprocessing.get_context(start)
@@ -199,6 +200,7 @@ def test_a_command_that_fails_leaves_no_temporary_entries():
     assert Path("calls").exists() and not entries() and command.token is None
 
 
+@pytest.mark.slow
 def test_the_command_line_uses_a_preprocessor_that_was_edited_after_training(run, small_towns, tmp_path):
     script = Path(shutil.copy(CHECKOUT / "examples/polar_net.py", "edited_net.py"))
     script.write_text(script.read_text().replace('"polar_net"', '"edited_net"'))

@@ -13,6 +13,8 @@ from placerec.localization.scoring import Verifier
 from placerec.retrieval.reranking import Reranking
 from tests.support.builders import TINY, miniature_demo
 
+pytestmark = pytest.mark.slow
+
 LOOPS = "--data.first_query", 0, "--data.exclude_frames", 30
 
 

@@ -41,6 +41,7 @@ def distance_to(load, points):
     return outside.max(axis=2).min(axis=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("load", LOADS)
 def test_the_load_is_dropped_and_the_rest_is_kept(tmp_path, load, caplog):
     caplog.set_level(logging.INFO, "placerec")
@@ -53,6 +54,7 @@ def test_the_load_is_dropped_and_the_rest_is_kept(tmp_path, load, caplog):
     assert "move with the sensor" in caplog.text and cleaned.fingerprint(0) != drive.fingerprint(0)
 
 
+@pytest.mark.slow
 def test_a_query_with_the_trailer_is_found_and_a_stranger_with_it_is_not(run):
     run("map", write_drive(Path("drive"), carrying("trailer")), "--out", "town.map")
     town = Map.open("town.map")
@@ -77,6 +79,7 @@ SURROUNDINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SURROUNDINGS)
 def test_surroundings_that_keep_their_place_in_the_scans_are_not_dropped(tmp_path, name):
     drive = read_recording(write_drive(tmp_path / "drive", SURROUNDINGS[name]()))

@@ -57,6 +57,7 @@ MISTAKES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cause", MISTAKES)
 def test_a_mistake_is_refused_with_its_cause(refusal, cause):
     write_drive(Path("drive"), *MISTAKES[cause]())
@@ -64,6 +65,7 @@ def test_a_mistake_is_refused_with_its_cause(refusal, cause):
     assert not Path("town.map").exists()
 
 
+@pytest.mark.slow
 def test_append_and_loops_check_too_and_the_flag_turns_it_off(run, refusal):
     write_drive(Path("drive"), first_lap()[:30], np.linalg.inv(poses_of(first_lap()[:30])))
     map_of(first_lap()[:3]).save("town.map")
@@ -73,6 +75,7 @@ def test_append_and_loops_check_too_and_the_flag_turns_it_off(run, refusal):
     assert len(chosen("drive", "--no-check-poses")) == 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_placeholders", [False, True])
 def test_scans_in_the_world_frame_need_real_poses(refusal, has_placeholders):
     rng, start = np.random.default_rng(0), first_lap()[2][1] @ at(z=-1.8)
@@ -83,6 +86,7 @@ def test_scans_in_the_world_frame_need_real_poses(refusal, has_placeholders):
     assert "world coordinates" in refusal("map", "drive", "--out", "town.map")
 
 
+@pytest.mark.slow
 def test_without_poses_only_the_chosen_frames_are_registered_and_a_log_shows_it(tmp_path, monkeypatch, caplog):
     rng, start = np.random.default_rng(0), first_lap()[2][1] @ at(z=-1.8)
     scans = [LIDAR.scan(TOWN.solids(0), start @ at(0.03 * step**2), rng) for step in range(14)]
@@ -141,6 +145,7 @@ def test_a_good_drive_passes(tmp_path, name):
     assert len(chosen(write_drive(tmp_path / "drive", scans, poses))) == len(scans)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "poses", "frames"),
     [

@@ -84,6 +84,7 @@ def test_fit_then_test_leaves_a_whole_run(towns, run, capsys):
     np.testing.assert_allclose(saved["descriptors"][7], described, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_other_data_or_weights_never_overwrite_a_runs_metrics(towns, run):
     folder = Path(run("fit", *tiny(towns)).strip())
     own = json.loads(run("test"))
@@ -96,6 +97,7 @@ def test_other_data_or_weights_never_overwrite_a_runs_metrics(towns, run):
     assert json.loads(run("test", *tiny(towns))) == own
 
 
+@pytest.mark.slow
 def test_a_moved_run_trains_for_longer_from_its_best_score(towns, run):
     folder = Path(run("fit", *tiny(towns)).strip())
     run("test")
@@ -115,18 +117,21 @@ def test_a_moved_run_trains_for_longer_from_its_best_score(towns, run):
         assert torch.load(anew / "checkpoints/last.ckpt", weights_only=True)["global_step"] == 2 and anew != folder
 
 
+@pytest.mark.slow
 def test_a_fit_that_never_validates_can_be_tested(towns, run):
     folder = Path(run("fit", *tiny(towns), "--trainer.max_steps", 1).strip())
     run("test")
     assert (folder / "metrics.json").exists() and (folder / "checkpoints/last.ckpt").exists()
 
 
+@pytest.mark.slow
 def test_a_config_never_takes_the_run_of_another_model(towns, run, refusal):
     run("fit", *tiny(towns), "--config", "variants/no_transformer")
     assert "no trained run" in refusal("test", *tiny(towns))
     assert json.loads(run("test", *tiny(towns), "--config", "variants/no_transformer", "-c", "variants/clav_protocol"))
 
 
+@pytest.mark.slow
 def test_queries_that_trained_the_checkpoint_are_refused(own_towns, run, refusal):
     run("fit", *tiny(own_towns))
     shutil.rmtree(own_towns / "sequences/00")
@@ -138,6 +143,7 @@ def test_queries_that_trained_the_checkpoint_are_refused(own_towns, run, refusal
     assert json.loads(run("test", *other_split, *roles, "--data.allow_seen_queries", "true"))["queries"]
 
 
+@pytest.mark.slow
 def test_two_ddp_processes_give_exactly_the_metrics_of_one(towns, tmp_path, monkeypatch, run):
     two = "--trainer.devices", 2, "--trainer.strategy", "ddp"
     folder = Path(in_a_new_process("fit", *tiny(towns), "--data.batch_size", 7, *two).strip())
@@ -146,6 +152,7 @@ def test_two_ddp_processes_give_exactly_the_metrics_of_one(towns, tmp_path, monk
     assert of_two == json.loads(run("test", "--trainer.devices", 1, "--trainer.strategy", "auto"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start_method", ["fork", "spawn"])
 def test_workers_after_a_validation_pass_train_the_same_weights(towns, run, start_method, monkeypatch):
     monkeypatch.setattr(
@@ -158,11 +165,13 @@ def test_workers_after_a_validation_pass_train_the_same_weights(towns, run, star
     )
 
 
+@pytest.mark.slow
 def test_diverged_weights_are_never_saved(towns, refusal):
     assert "diverged" in refusal("fit", *tiny(towns), "--model.optimization.learning_rate", "1e+30")
     assert not any(Path().glob("runs/*/checkpoints/*"))
 
 
+@pytest.mark.slow
 def test_training_learns(run, tmp_path):
     """The miniature cannot show this: in its one block, random weights score 0.3 to 0.5, much as trained ones do."""
     with synthetic_dataset(tmp_path / "whole") as folder:
@@ -175,6 +184,7 @@ def test_training_learns(run, tmp_path):
     assert json.loads(run("validate"))["recall@1"] > untrained["recall@1"] + 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overlay", "setting"),
     [("one_query", "one_query: true"), ("paper_overlap", "denominator: smaller"), ("no_transformer", "blocks: 0")],
@@ -185,6 +195,7 @@ def test_each_overlay_trains_and_is_recorded(towns, run, overlay, setting):
     assert setting in (folder / "config.yaml").read_text() and (folder / "checkpoints/best.ckpt").exists()
 
 
+@pytest.mark.slow
 def test_a_users_folder_trains_and_tests(towns, fit_and_test, tmp_path):
     from placerec.datasets import kitti
 
@@ -196,6 +207,7 @@ def test_a_users_folder_trains_and_tests(towns, fit_and_test, tmp_path):
     assert (image.height, image.fov_up, image.fov_down) == (32, 15, -17)
 
 
+@pytest.mark.slow
 def test_nan_points_change_nothing_and_empty_scans_are_misses(own_towns, run, caplog):
     run("fit", *tiny(own_towns))
     clean = json.loads(run("test"))

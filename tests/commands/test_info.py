@@ -37,6 +37,7 @@ def test_stored_maps_show_their_format_and_index(run, version):
     assert facts["format_version"] == version and bool(facts["index"]) == (version == 2)
 
 
+@pytest.mark.slow
 def test_a_map_names_its_model_which_may_be_gone(run):
     Path("best.ckpt").write_bytes(CHECKPOINT.read_bytes())
     (built := placerec.Map("best.ckpt")).add(*first_lap()[0])
@@ -64,6 +65,7 @@ def test_a_method_that_is_not_installed_is_shown_in_strict_json(run):
     assert facts["settings"]["network"]["limit"] == "inf"
 
 
+@pytest.mark.slow
 def test_official_weights_have_no_format_or_step(run, shared):
     facts = json.loads(run("info", official_checkpoint(shared, "haomo", Path("a.pth.tar")), "--json"))
     assert (facts["method"], facts["format_version"], facts["step"]) == ("overlap_transformer", None, None)

@@ -65,6 +65,7 @@ def test_map_keeps_the_given_poses_and_locate_answers_in_order(run, drives):
     assert "unknown place" in run("locate", "new/town.map", scans[0], "--near", -500, 0, 50)
 
 
+@pytest.mark.slow
 def test_an_appended_drive_with_good_poses_keeps_its_shape(run, refusal, drives, town):
     run("map", drives / "back", "--out", town, "--append")
     places, count, truth = Map.open(town).places, len(first_lap()), poses_of(way_back())
@@ -74,6 +75,7 @@ def test_an_appended_drive_with_good_poses_keeps_its_shape(run, refusal, drives,
     assert "--name" in refusal("map", drives / "back", "--out", town, "--append")
 
 
+@pytest.mark.slow
 def test_the_first_drive_is_not_added_twice_but_a_namesake_is(run, refusal, drives):
     run("map", drives / "lap", "--out", "town.map", "--frames", ":4")
     assert "already has the place 2" in refusal(
@@ -112,6 +114,7 @@ def test_a_choice_of_only_empty_scans_is_refused(refusal, command):
     assert list(Path().iterdir()) == [Path("short")]
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_ends_the_command_quietly(drives):
     reader, writer = os.pipe()
     os.close(reader)
@@ -122,6 +125,7 @@ def test_a_closed_pipe_ends_the_command_quietly(drives):
     assert (result.returncode, result.stderr) == (141, b"")
 
 
+@pytest.mark.slow
 def test_an_append_that_runs_out_of_room_leaves_the_map_whole(drives, town):
     """A limit on the size of files makes the real write fail partway, as a full disk does."""
     limit = f"resource.setrlimit(resource.RLIMIT_FSIZE, ({town.stat().st_size},) * 2)"
@@ -132,11 +136,13 @@ def test_an_append_that_runs_out_of_room_leaves_the_map_whole(drives, town):
     assert town.read_bytes() == (drives / "town.map").read_bytes() and list(Path().iterdir()) == [town]
 
 
+@pytest.mark.slow
 def test_a_drive_without_a_match_is_refused(refusal, drives, town):
     assert "no scan of other was found" in refusal("map", drives / "other", "--out", town, "--append")
     assert town.read_bytes() == (drives / "town.map").read_bytes()
 
 
+@pytest.mark.slow
 def test_our_own_odometry_is_corrected(drives):
     drive, built = replace(read_recording(drives / "drifting"), pose_origin=ODOMETRY), Map()
     map_drive(built, drive)
@@ -240,12 +246,14 @@ def test_a_truncated_scan_is_named_and_left_out(run, command, caplog):
     assert "3.bin" in caplog.text
 
 
+@pytest.mark.slow
 def test_loops_gives_every_scan_a_pose_whatever_the_spacing(run, drives):
     run("loops", drives / "drifting", "--out", "loops.csv", "--poses-out", "poses.txt", "--spacing", 12)
     assert worst_revisit(read_poses(Path("poses.txt")).T_world_sensor) < 0.5
     run("map", drives / "drifting", "--poses", "poses.txt", "--out", "town.map")
 
 
+@pytest.mark.slow
 def test_map_refuses_odometry_that_restarts_unless_it_may_close_loops(run, refusal):
     truth = poses_of(scans := first_lap()[:30])
     write_drive(Path("reset"), scans, np.concatenate([truth[:20], np.linalg.inv(truth[20]) @ truth[20:]]))
@@ -254,6 +262,7 @@ def test_map_refuses_odometry_that_restarts_unless_it_may_close_loops(run, refus
     assert np.abs(Map.open("town.map").places.T_map_lidar - truth).max() < 0.3
 
 
+@pytest.mark.slow
 def test_the_poses_of_a_range_of_frames_map_with_that_range(drives, run):
     run("loops", drives / "lap", "--frames", "3:9", "--out", "loops.csv", "--poses-out", "part.txt")
     run("map", drives / "lap", "--frames", "3:9", "--poses", "part.txt", "--out", "part.map")

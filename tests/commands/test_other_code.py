@@ -10,6 +10,8 @@ import pytest
 import placerec
 from placerec.datasets import kitti
 
+pytestmark = pytest.mark.slow
+
 LOOPS = "--data.first_query", 0, "--data.exclude_frames", 5, "--data.truth.radius", 12
 QUIET = "--evaluation.report", "false"
 FIRST_STAGE = "recall@1", "recall@5", "f1_max", "auc", "auc_official", "queries"

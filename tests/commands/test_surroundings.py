@@ -13,6 +13,7 @@ from placerec import read_only
 from tests.localization.worlds import first_lap, write_drive
 
 
+@pytest.mark.slow
 def test_a_read_only_install_with_a_read_only_home_runs(tmp_path):
     """Files stand where the folders would be, since permissions do not stop root."""
     ignored = shutil.ignore_patterns("__pycache__")
@@ -39,6 +40,7 @@ def test_a_spare_folder_that_others_may_write_is_not_used(tmp_path, monkeypatch)
     assert read_only._spare_folder() != usual
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_command_quietly_and_writes_nothing(tmp_path):
     write_drive(tmp_path / "drive", first_lap())
     # The signal comes at a fixed point, since one that arrives while a compiled module is imported can be swallowed.

@@ -39,6 +39,7 @@ def test_track_writes_a_pose_for_each_tracked_scan_and_names_the_others(run, tmp
         run("track", "town.map", drive, "--out", "town.map", "--overwrite")
 
 
+@pytest.mark.slow
 def test_a_drive_that_is_never_found_writes_nothing_and_a_start_in_degrees_helps(run, tmp_path):
     built, scans = twins()
     built.save("twins.map")
@@ -50,6 +51,7 @@ def test_a_drive_that_is_never_found_writes_nothing_and_a_start_in_degrees_helps
     assert worst_error(tmp_path / "track.txt", [(points, at(100) @ T) for points, T in scans]) < 0.1
 
 
+@pytest.mark.slow
 def test_scans_in_a_gap_of_the_odometry_are_tracked_too(run, tmp_path):
     scans, stamps = revisit()[:40], 1.7e9 + 0.1 * np.arange(40)
     (drive := tmp_path / "drive").mkdir()
@@ -65,6 +67,7 @@ def test_scans_in_a_gap_of_the_odometry_are_tracked_too(run, tmp_path):
     assert "of 40 scans" not in run("track", "town.map", drive, "--out", "few.txt", "--spacing", 2)
 
 
+@pytest.mark.slow
 def test_a_real_hand_held_livox_is_tracked_in_an_earlier_visit(shared):
     map_drive(built := Map(), read_recording(shared / "avia/first"))
     scans = [(frame.points, frame.T_world_lidar) for frame in read_recording(shared / "avia/second")]

@@ -29,6 +29,7 @@ def lap(tmp_path_factory):
     return root, T_world_lidar
 
 
+@pytest.mark.slow
 def test_the_sensor_and_the_pose_check_pass_over_broken_scans(lap, tmp_path):
     root = shutil.copytree(lap[0], tmp_path / "lap")
     for number in (0, 1, 50):
@@ -45,6 +46,7 @@ def test_the_sensor_and_the_pose_check_pass_over_broken_scans(lap, tmp_path):
         read_recording(root)
 
 
+@pytest.mark.slow
 def test_odometry_keeps_the_frame_of_a_broken_scan(lap, tmp_path):
     for number in range(12):
         shutil.copy(lap[0] / f"{number}.bin", tmp_path)
@@ -63,6 +65,7 @@ def test_the_limit_on_broken_frames_is_five_or_one_in_a_hundred(frames, allowed)
         require_few_broken(["a.bin: cut short"] * (allowed + 1), frames, "training")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("first_number", "kept"), [(1, np.s_[:-1]), (0, np.s_[1:]), (1, np.s_[3:-2])])
 def test_scan_alignment_tells_whether_file_numbers_count_from_0_or_1(lap, tmp_path, first_number, kept):
     for frame in range(len(lap[1]))[kept]:

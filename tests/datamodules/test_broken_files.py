@@ -81,6 +81,7 @@ def require_no_gain(broken, whole):
         assert broken.get(key, 0) <= whole[key], key
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_each_method_trains_and_tests_past_broken_files(method, towns, config, run, caplog, monkeypatch):
     kind = "image_2" if method == "vggt_mpr" else "velodyne"
@@ -105,6 +106,7 @@ def test_each_method_trains_and_tests_past_broken_files(method, towns, config, r
     assert broken["unusable_files"] == ", ".join(sorted(map(str, bad)))
 
 
+@pytest.mark.slow
 def test_a_broken_database_frame_scores_like_an_absent_one_and_is_named(towns, config, run):
     arguments = *config("training_free"), "--evaluation.report", "false", "--data.truth.radius", 25
     (scan,) = truncate(files(towns, "00")[0])
@@ -123,12 +125,14 @@ def test_a_broken_database_frame_scores_like_an_absent_one_and_is_named(towns, c
     ]
 
 
+@pytest.mark.slow
 def test_the_report_is_written_despite_broken_frames(towns, config, run):
     truncate(files(towns, "00")[2], files(towns, "00")[-2])
     run("test", *config("overlap_transformer"), "--untrained", "--evaluation.report", "true")
     assert len(list(Path().glob("runs/*/report.html"))) == 1
 
 
+@pytest.mark.slow
 def test_fit_and_validate_score_a_broken_database_frame_alike(towns, config, run):
     truncate(files(towns, "02")[0])
     best = Path(run("fit", *config("overlap_transformer")).strip()) / "checkpoints/best.ckpt"
@@ -139,6 +143,7 @@ def test_fit_and_validate_score_a_broken_database_frame_alike(towns, config, run
     assert score == pytest.approx(validated["recall@1"])
 
 
+@pytest.mark.slow
 def test_overlap_labels_and_truth_survive_broken_scans(towns, config, run, caplog):
     overlap = '{"radius": 16, "min_overlap": 0.05, "negative_radius": null}'
     (untrained,) = truncate(files(towns, "03")[3])
@@ -152,6 +157,7 @@ def test_overlap_labels_and_truth_survive_broken_scans(towns, config, run, caplo
     require_no_gain(broken, whole)
 
 
+@pytest.mark.slow
 def test_a_file_that_breaks_before_reranking_is_a_miss(towns, config, run, caplog, monkeypatch):
     arguments = "test", *config("training_free"), "--evaluation.verify", "true"
     whole, scan, rerank = json.loads(run(*arguments)), files(towns, "00")[-1], Scorer._rerank
@@ -175,6 +181,7 @@ def test_a_fault_of_the_whole_dataset_still_stops_at_once(towns, config, refusal
     assert refusal("test", *config("vggt_mpr"), "--untrained").startswith(f"error: {calibration}: no P2")
 
 
+@pytest.mark.slow
 def test_ready_made_images_may_be_broken_but_not_given_to_a_method_for_points(tmp_path, run, refusal):
     (folder := tmp_path / "bev/05/imgs").mkdir(parents=True)
     positions, numbers = long_route()

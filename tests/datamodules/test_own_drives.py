@@ -34,6 +34,7 @@ def write_recording(folder, scans, T_world_lidar):
     return folder
 
 
+@pytest.mark.slow
 def test_a_straight_road_in_camera_axes_has_no_revisits(towns, tmp_path):
     scan = transform_points(T_CAMERA_LIDAR, kitti.read_drive(towns, "00")[5].points[::8])
     positions = np.column_stack([np.zeros((300, 2)), np.arange(300.0)])
@@ -66,6 +67,7 @@ def test_scans_that_take_walls_for_the_ground_are_overruled_by_the_route():
     assert estimate_up(np.vstack([walls, [0, 0, -1]]), route).tolist() == [0, 0, -1]
 
 
+@pytest.mark.slow
 def test_a_drive_s_split_is_the_same_at_any_match_radius(tmp_path):
     write_drive(tmp_path)
 
@@ -79,6 +81,7 @@ def test_a_drive_s_split_is_the_same_at_any_match_radius(tmp_path):
     assert split(2) == split(5) == split(10) == split(25)
 
 
+@pytest.mark.slow
 def test_trained_scans_are_refused_as_queries_after_their_poses_have_moved(towns, run, refusal):
     loops = "--data.first_query", 0, "--data.exclude_frames", 30
     options = "--config", "overlap_transformer_kitti", "--config", TINY, "--config", "variants/clav_protocol", *loops
@@ -102,6 +105,7 @@ def test_trained_scans_are_refused_as_queries_after_their_poses_have_moved(towns
     assert json.loads(run(*test, "--data.allow_seen_queries", "true"))["trained_on_test_places"] is True
 
 
+@pytest.mark.slow
 def test_a_renamed_copy_of_a_drive_is_known_by_its_scans(towns, run, refusal, tmp_path):
     drive = kitti.read_drive(towns, "03")
     scans = [frame.points for frame in drive]
@@ -118,6 +122,7 @@ def test_a_renamed_copy_of_a_drive_is_known_by_its_scans(towns, run, refusal, tm
     assert "trained or validated" in refusal(*test, excerpt)
 
 
+@pytest.mark.slow
 def test_results_on_a_drive_without_poses_are_marked_as_estimated(towns, run, caplog, monkeypatch):
     drive = kitti.read_drive(towns, "00")
     monkeypatch.setattr("placerec.datasets.recording.estimate_poses", lambda *_: drive.T_world_lidar)

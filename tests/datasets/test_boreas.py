@@ -148,6 +148,7 @@ def test_utm_positions_keep_centimetres_through_labels_and_evaluation(tmp_path):
     assert [score.metrics["recall@1"] for score in scores] == [1, 0]
 
 
+@pytest.mark.slow
 def test_simulated_scans_and_images_line_up_with_or_without_camera_poses(simulated, tmp_path):
     drive = boreas.read_drive(simulated, CLEAR)
     assert_scans_line_up(drive, 3)
@@ -157,6 +158,7 @@ def test_simulated_scans_and_images_line_up_with_or_without_camera_poses(simulat
     np.testing.assert_allclose(from_calibration.T_camera_lidar, from_poses.T_camera_lidar, atol=0.02)
 
 
+@pytest.mark.slow
 def test_the_boreas_config_scores_rain_and_snow(simulated, fit_and_test):
     metrics = fit_and_test(CONFIG, simulated)
     assert metrics["rain/queries"] == len(boreas.read_drive(simulated, RAIN))

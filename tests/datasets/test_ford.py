@@ -47,6 +47,7 @@ def test_z_down_vehicle_agrees_with_the_laser_mount_that_matlab_users_apply(tmp_
     np.testing.assert_allclose(drive.T_world_lidar[0] @ [10, -1, -2, 1], in_z_down_world * [1, -1, -1, 1])
 
 
+@pytest.mark.slow
 def test_the_convention_of_fords_vehicle_frame_is_inferred_from_its_scans(simulated, tmp_path):
     original = ford.read_drive(simulated, "2")
     assert "z-up" in original.pose_origin
@@ -109,6 +110,7 @@ def test_the_test_set_is_never_trained_on(tmp_path):
         FordDataModule(tmp_path, train="1-subset").training_drives()
 
 
+@pytest.mark.slow
 def test_the_ford_config_runs_on_the_simulated_layout(simulated, fit_and_test):
     metrics = fit_and_test("overlap_transformer_ford", simulated)
     assert metrics["1/queries"] > 30 and metrics["synthetic"] and not metrics["partial"]

@@ -88,6 +88,7 @@ def test_queries_are_every_fifth_of_the_first_13500(tmp_path):
     assert [drive.name for drive in data.training_drives()] == ["haomo/1-1", "haomo/1-2"]
 
 
+@pytest.mark.slow
 def test_simulated_haomo_drives_are_aligned_with_each_other(simulated):
     for protocol, heading in zip(HaomoDataModule(simulated).test_protocols(), (1, -1, 1), strict=True):
         queries, database = protocol.queries, protocol.database
@@ -96,12 +97,14 @@ def test_simulated_haomo_drives_are_aligned_with_each_other(simulated):
         assert queries.T_world_lidar[2, :3, 0] @ database.T_world_lidar[nearest, :3, 0] * heading > 0.9
 
 
+@pytest.mark.slow
 def test_the_haomo_config_scores_three_challenges_in_one_run(simulated, fit_and_test):
     metrics = fit_and_test("overlap_transformer_haomo", simulated)
     assert all(metrics[f"{name}/queries"] >= 10 for name in ("forward", "reverse", "long_term"))
     assert metrics["synthetic"] and not metrics["partial"]
 
 
+@pytest.mark.slow
 def test_a_checkpoint_trained_on_64_beams_can_be_tested_on_32(simulated, run, fit_and_test):
     run("simulate", "kitti", "--no-cameras", "--columns", 90)
     by_distance = "--data.labels.min_overlap", "null", "--data.truth.min_overlap", "null", "--data.labels.radius", 5

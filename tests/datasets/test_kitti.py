@@ -194,6 +194,7 @@ def with_variants(root, *names):
     return KittiDataModule(root, **{k: MatchRule(**v) if isinstance(v, dict) else v for k, v in settings.items()})
 
 
+@pytest.mark.slow
 def test_the_bevplace_split_has_the_expected_counts_on_real_trajectories(real_trajectories):
     data = with_variants(real_trajectories, "kitti_bevplace")
     sets = {protocol.name: protocol for protocol in data.test_protocols()}
@@ -206,6 +207,7 @@ def test_the_bevplace_split_has_the_expected_counts_on_real_trajectories(real_tr
     assert database.numbers.max() == 2999
 
 
+@pytest.mark.slow
 def test_clavs_pooled_database_has_the_expected_size_on_real_trajectories(real_trajectories):
     data = with_variants(real_trajectories, "kitti_clav", "clav_protocol")
     data.setup("test")
@@ -225,6 +227,7 @@ def test_clavs_pooled_database_has_the_expected_size_on_real_trajectories(real_t
         assert KDTree(training.positions).query(stretch.positions)[0].min() >= 50
 
 
+@pytest.mark.slow
 def test_clavs_loop_closure_set_has_real_revisits_and_is_neither_trained_nor_validated_on(real_trajectories):
     data = with_variants(real_trajectories, "kitti_clav")
     (loops,) = (protocol for protocol in data.test_protocols() if not protocol.in_headline)
@@ -256,17 +259,20 @@ def simulated(tmp_path_factory):
     shutil.rmtree(root)
 
 
+@pytest.mark.slow
 def test_the_simulated_stereo_pair_has_kittis_baseline(simulated):
     left, right = kitti.read_drive(simulated, "00")[0].cameras()
     assert left.image().shape == (19, 62, 3)
     np.testing.assert_allclose(left.T_camera_lidar[:3, 3] - right.T_camera_lidar[:3, 3], [0.53, 0, 0], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_kitti_config_runs_on_the_simulated_layout(simulated, fit_and_test):
     metrics = fit_and_test("overlap_transformer_kitti", simulated)
     assert metrics["00/queries"] > 30 and metrics["synthetic"] and not metrics["partial"]
 
 
+@pytest.mark.slow
 def test_another_drive_under_kittis_names_is_not_the_benchmark(simulated, run):
     shutil.copytree(simulated, "own", ignore=shutil.ignore_patterns("SYNTHETIC", "image_*"))
     metrics = json.loads(run("test", "--config", "training_free_kitti", "--data.root", "own"))
@@ -278,6 +284,7 @@ def test_the_sequence_lengths_are_the_real_ones(shared):
     assert {f"kitti/{path.stem}": len(path.read_bytes().splitlines()) for path in poses} == kitti.FRAMES
 
 
+@pytest.mark.slow
 def test_clavs_kitti_protocol_scores_each_weather(run, fit_and_test):
     run("simulate", "kitti", "--blocks", 3, "--spacing", 4, "--columns", 30, "--no-cameras")
     variants = "--config", "variants/kitti_clav", "--config", "variants/clav_protocol"

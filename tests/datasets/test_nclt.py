@@ -109,6 +109,7 @@ def test_wrong_ground_truth_is_refused(tmp_path, rows, cause):
         nclt.read_drive(tmp_path, DATE)
 
 
+@pytest.mark.slow
 def test_forward_camera_matches_the_published_calibration(tmp_path):
     write_session(tmp_path)
     stored = np.zeros((1232, 1616, 3), np.uint8)
@@ -137,6 +138,7 @@ def test_forward_camera_matches_the_published_calibration(tmp_path):
     assert drive[1].cameras() == []
 
 
+@pytest.mark.slow
 def test_simulated_scans_and_images_line_up(simulated):
     drive = nclt.read_drive(simulated, DATE)
     assert len(drive[3].cameras()) == 5 and drive.skipped == 0
@@ -162,12 +164,14 @@ def test_queried_dates_have_no_other_role(roles):
         NcltDataModule(**roles)
 
 
+@pytest.mark.slow
 def test_the_nclt_config_scores_each_date(simulated, fit_and_test):
     metrics = fit_and_test(CONFIGS / "overlap_transformer_nclt.yaml", simulated)
     assert all(metrics[f"{date}/queries"] for date in ("2012-02-05", "2012-06-15", "2013-02-23", "2013-04-05"))
     assert not metrics["partial"]
 
 
+@pytest.mark.slow
 def test_the_bevplace_protocol_is_partial_when_dates_are_missing(simulated, fit_and_test):
     overlay = CONFIGS / "variants/bevplace_nclt.yaml"
     metrics = fit_and_test(CONFIGS / "overlap_transformer_nclt.yaml", simulated, "--config", overlay)

@@ -151,6 +151,7 @@ def test_broken_tables_are_refused(copy, table, size, cause):
         nuscenes.read_drive(copy, BOSTON)
 
 
+@pytest.mark.slow
 def test_the_nuscenes_config_scores_each_map(simulated, fit_and_test):
     metrics = fit_and_test(CONFIG, simulated)
     assert all(metrics[f"{name}/queries"] for name in ("BS", "SON", "SQ")) and not metrics["partial"]

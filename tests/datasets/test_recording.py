@@ -149,6 +149,7 @@ def test_a_real_nclt_folder_is_read_as_a_users_drive(shared):
     assert median_gap(drive, 300, 303) < 0.5
 
 
+@pytest.mark.slow
 def test_kiss_icp_follows_the_real_nclt_drive_and_is_cached(shared, tmp_path, monkeypatch):
     for number in range(300, 340):
         (tmp_path / f"{number}.pcd").symlink_to(shared / "nclt_drive/scans" / f"{number}.pcd")

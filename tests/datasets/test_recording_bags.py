@@ -231,6 +231,7 @@ def test_a_cloud_that_claims_too_many_points_is_refused(tmp_path):
         read_recording(write_bag(tmp_path, "ros1", rows))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_workers_read_scans_in_any_order(tmp_path, method):
     drives = [read_recording(write_bag(tmp_path, kind)) for kind in ("ros1", "sqlite", "ros1.mcap", "unindexed.mcap")]
@@ -242,6 +243,7 @@ def test_workers_read_scans_in_any_order(tmp_path, method):
 
 
 # The counts, stamps and points are those that the rosbags and mcap packages give.
+@pytest.mark.slow
 def test_a_real_ros1_bag_is_read_although_its_odometry_is_on_another_clock(shared):
     path = shared / "bags/luminar_ros1.bag"
     drive = read_recording(path, deskew=False)

@@ -183,6 +183,7 @@ def kitti_sequence(folder, pose_file):
     pose_file.write_text(text((T_CAMERA_LIDAR @ poses_at(TIMES) @ np.linalg.inv(T_CAMERA_LIDAR))[:, :3]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("folder", "poses"), [("00", "00/poses.txt"), ("sequences/00", "poses/00.txt")])
 def test_a_kitti_sequence_read_as_a_recording_goes_through_tr(tmp_path, folder, poses):
     kitti_sequence(tmp_path / folder, tmp_path / poses)

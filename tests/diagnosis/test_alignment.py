@@ -66,6 +66,7 @@ def test_the_alignment_check_names_mirrored_points(drive, with_points, axis):
     assert alignment.causes[0].description == f"the points are mirrored in {axis}"
 
 
+@pytest.mark.slow
 def test_a_mirror_in_z_shows_once_the_sensor_tilts(town, drive, drive_among, with_points):
     swaying = drive_among(town.solids(0), noisy(drive.T_world_lidar[:60], 0, 4))
     assert check_alignment(swaying, PAIRS).verdict == "aligned"
@@ -78,6 +79,7 @@ def test_the_alignment_check_names_one_scan_saved_many_times(drive):
     assert "the scans do not move" in alignment.causes[0].description
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mistake", [np.random.default_rng(0).permutation, lambda T: noisy(T, 2, 10)])
 def test_the_alignment_check_notices_poses_that_fit_under_no_convention(drive, mistake):
     alignment = check_alignment(posed(drive, mistake))
@@ -104,6 +106,7 @@ def test_the_vehicles_body_does_not_make_the_scans_stand_still(drive, with_point
     assert check_alignment(with_points(drive, lambda points: np.vstack([points, body])), PAIRS).verdict == "aligned"
 
 
+@pytest.mark.slow
 def test_the_alignment_check_works_on_a_straight_road_of_dense_scans(town, drive, drive_among):
     straight = np.stack([drive.T_world_lidar[2] @ rigid(position=(4 * step, 0, 0)) for step in range(9)])
     dense = drive_among(town.solids(0), straight, replace(drive.sensor.projection, height=128, width=2400))
@@ -131,6 +134,7 @@ def test_scans_far_apart_raise_no_alarm(drive, step):
     assert check_alignment(drive.select(slice(0, None, step))).verdict != "misaligned"
 
 
+@pytest.mark.slow
 def test_require_aligned_is_silent_on_good_poses_and_names_the_cause_on_bad(drive, caplog):
     require_aligned(drive)
     assert not caplog.records
@@ -151,6 +155,7 @@ def test_empty_scans_are_passed_over(drive, with_points):
     assert check_alignment(with_points(drive, lambda points: points[:0])).verdict == "unsure"
 
 
+@pytest.mark.slow
 def test_real_kitti_scans_are_aligned_and_camera_poses_are_named(shared):
     drive = read_recording(shared / "kitti_drive")
     assert check_alignment(drive).verdict == "aligned"

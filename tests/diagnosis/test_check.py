@@ -31,6 +31,7 @@ def test_check_reports_a_good_drive_and_draws_it_outside_the_data(drive, save, t
     assert sorted(tmp_path.rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_camera_poses_fail_until_the_extrinsic_is_given(drive, save, tmp_path, run, refusal):
     T_camera_lidar = pose(np.array([[0, -1, 0], [0, 0, -1], [1, 0, 0]]), np.zeros(3))
     drive = drive.select(slice(20, 45))
@@ -39,6 +40,7 @@ def test_camera_poses_fail_until_the_extrinsic_is_given(drive, save, tmp_path, r
     assert "scans line up" in run("check", folder, "--extrinsic", "0 0 0 0.5 -0.5 0.5 0.5")
 
 
+@pytest.mark.slow
 def test_check_reports_broken_and_empty_scans_of_a_dataset(tmp_path, run, refusal, capsys):
     run("simulate", "kitti", "--spacing", 12, "--columns", 60, "--no-cameras")
     scans = tmp_path / "kitti" / "sequences" / "00" / "velodyne"
@@ -85,11 +87,13 @@ def test_a_boreas_test_sequence_does_not_fail_the_whole_download(run, refusal):
     assert "not public" in refusal("check", "data", "--drive", withheld)
 
 
+@pytest.mark.slow
 def test_check_imports_no_torch():
     script = "import sys, placerec.commands.check; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
+@pytest.mark.slow
 def test_check_counts_what_real_partial_downloads_lack(shared, run, refusal, capsys):
     kitti = run("check", shared / "kitti")
     assert "10 found, 4,531 skipped" in kitti
@@ -100,6 +104,7 @@ def test_check_counts_what_real_partial_downloads_lack(shared, run, refusal, cap
     assert "no groundtruth_2012-01-15.csv" in refusal("check", shared / "nclt")
 
 
+@pytest.mark.slow
 def test_check_passes_the_real_nclt_drive(shared, run):
     report = run("check", shared / "nclt_drive")
     assert "scans line up" in report
@@ -111,16 +116,19 @@ def nclt(shared, with_points):
     return with_points(read_recording(shared / "nclt_drive"), np.asarray)
 
 
+@pytest.mark.slow
 def test_check_flags_nclt_with_swapped_quaternions(nclt, save, tmp_path, refusal):
     copy = save(nclt, tmp_path / "copy", w_first=True)
     assert "Likely cause: the quaternion order is swapped (w x y z was read" in refusal("check", copy)
 
 
+@pytest.mark.slow
 def test_check_flags_nclt_with_inverted_poses(nclt, save, tmp_path, refusal):
     copy = save(replace(nclt, T_world_lidar=np.linalg.inv(nclt.T_world_lidar)), tmp_path / "copy")
     assert "Likely cause: the poses are inverted" in refusal("check", copy)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axis", "xyz")
 def test_check_flags_nclt_with_mirrored_points(nclt, with_points, save, tmp_path, refusal, axis):
     mirror = 1 - 2 * np.eye(4)["xyz".index(axis)]

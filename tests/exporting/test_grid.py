@@ -111,6 +111,7 @@ def test_free_space_ends_at_a_drop():
     assert seen.free_ranges[0] == pytest.approx(6) and not seen.is_obstacle.any()
 
 
+@pytest.mark.slow
 def test_two_storeys_are_refused_and_one_can_be_chosen(grid_of, refusal):
     wardrobe = (4, -4, 1, 2, 2, 2)
     upstairs = [(points, at(z=3) @ T) for points, T in scans_of(lambda x: [wardrobe])]
@@ -122,6 +123,7 @@ def test_two_storeys_are_refused_and_one_can_be_chosen(grid_of, refusal):
     assert "from 1.0 to 4.0" in refusal("export", "a.map", "--out", "both.yaml", "--z-range", 7, 9)
 
 
+@pytest.mark.slow
 def test_so_are_a_building_and_a_bridge(refusal):
     bridge = [(points, at(15, -15, 90, z=5) @ T) for points, T in yard()]
     for scans in (repetitive.storeys(0)[::2], [*yard(), *bridge]):
@@ -148,6 +150,7 @@ def test_a_map_without_ground_is_refused(refusal):
     assert "gives no grid" in refusal("export", "a.map", "--out", "a.yaml")
 
 
+@pytest.mark.slow
 def test_the_lanes_of_a_real_orchard_are_free_between_occupied_rows(run, shared):
     run("map", shared / "orchard", "--frames", "150:330", "--out", "a.map")
     run("export", "a.map", "--out", "a.yaml")

@@ -50,6 +50,7 @@ def test_tiles_and_batches_do_not_change_the_cloud(tmp_path, monkeypatch):
     assert len(clouds[0]) == len(clouds[1]) and KDTree(clouds[0]).query(clouds[1])[0].max() < 1e-6
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_length_of_the_map(tmp_path):
     def peak(count):
         places = map_of([(first_lap()[0][0], at(320 * row)) for row in range(count)]).places
@@ -98,6 +99,7 @@ def test_slips_are_refused_and_no_file_is_touched(refusal, arguments, message):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_old_files_and_nothing_heavy_is_imported(run):
     """A limit on the size of files makes the real writes fail partway, as a full disk does."""
     saved(at())

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
@@ -43,6 +44,7 @@ def unambiguous(points, grid):
     return is_clear_of_edges(row, column) & (np.abs(distance - grid.max_range) > 1e-3)
 
 
+@pytest.mark.slow
 @seeded(60)
 @given(points=scans(most=1200), grid=grids, rng=rngs)
 def test_the_range_image_matches_the_reference_in_any_order_and_from_any_pose(points, grid, rng):

@@ -38,6 +38,7 @@ def assert_describes(found, expected, tolerance):
     assert (expected[distances(found[:, None], expected).argmin(axis=1)] == expected).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [overlap_transformer, clav])
 def test_one_scan_and_batches_agree_with_the_cpu(build, scans, device):
     model, tolerance = build(full=device == "cuda"), 0.02 if device == "cuda" else 1e-3
@@ -63,6 +64,7 @@ def test_each_denoiser_gives_the_exact_descriptors_in_a_batch(denoiser, scans, d
     assert_describes(model.to(device).describe_batch(scans[:2]), expected, 0.02 if device == "cuda" else 1e-3)
 
 
+@pytest.mark.slow
 def test_mixed_precision_is_within_the_official_descriptors_tolerance(shared, device, tmp_path, monkeypatch):
     if device == "cpu":
         monkeypatch.setattr(describer, "runs_in_bfloat16", lambda _: True)

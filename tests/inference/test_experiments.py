@@ -15,6 +15,8 @@ from placerec.methods.vggt_mpr.vggt.model import Shape
 from placerec.methods.vggt_mpr.vggt.weights import RELEASES, Release
 from tests.methods.vggt_mpr.weights import TINY_SHAPE, write_checkpoint
 
+pytestmark = pytest.mark.slow
+
 TESTS = Path(__file__).parents[1]
 TINY = {
     "overlap_transformer": TESTS / "configs/tiny_overlap_transformer.yaml",

@@ -15,6 +15,7 @@ from placerec.nn.overlap_transformer import NetworkSettings, OverlapTransformerN
 on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="only x86 uses OpenVINO")
 
 
+@pytest.mark.slow
 def test_a_signal_is_survived_after_models_are_discarded_in_the_order_they_were_made():
     code = """
 import signal, torch
@@ -29,6 +30,7 @@ signal.raise_signal(signal.SIGTERM)
     assert subprocess.run([sys.executable, "-c", code], check=True, capture_output=True).stdout.strip() == b"handled"
 
 
+@pytest.mark.slow
 @on_x86
 def test_openvino_is_told_not_to_report_usage_before_it_is_imported(monkeypatch):
     code = """

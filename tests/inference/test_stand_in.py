@@ -93,6 +93,7 @@ def test_the_fake_cuda_capture_rejects_operations_that_a_graph_cannot_hold(fault
             fault(values)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:You are trying to `self.log")
 @pytest.mark.parametrize("name", MODELS)
 def test_training_and_test_steps_stay_on_the_device(name, fake_cuda):
@@ -108,6 +109,7 @@ def test_training_and_test_steps_stay_on_the_device(name, fake_cuda):
     assert loss.is_cuda and descriptors.is_cuda and loss.dtype == descriptors.dtype == torch.float32
 
 
+@pytest.mark.slow
 def test_vggt_mprs_networks_stay_on_the_device(fake_cuda):
     vggt, fusion = Vggt(TINY_SHAPE), FusionNetwork(FusionSettings(width=8, clusters=2), 32, (5, 5), pooling=2)
     with fake_cuda(vggt, fusion):

@@ -74,6 +74,7 @@ def test_a_las_header_that_claims_too_much_is_refused(tmp_path, name, offset, me
     assert_refused_unread(read_scan, tmp_path / name, message)
 
 
+@pytest.mark.slow
 def test_decompressing_a_bag_block_stops_at_the_limit(tmp_path):
     with pytest.raises(DataError, match=f"holds {MAX_SCAN_BYTES + 2**22:,} bytes"):
         decompress(tmp_path, "zstd", zstandard.compress(bytes(2**22)) * 10_000)

@@ -57,6 +57,7 @@ def pose_files(draw):
     return text.encode(draw(st.sampled_from(["utf-8", "utf-8-sig", "cp1252"]))), T, times
 
 
+@pytest.mark.slow
 @seeded(200)
 @given(file=pose_files())
 def test_every_form_and_dialect_gives_the_same_poses(tmp_path, file):
@@ -89,6 +90,7 @@ def test_a_spreadsheet_error_is_no_comment(tmp_path, cell):
         read_poses(tmp_path / "poses.csv")
 
 
+@pytest.mark.slow
 @seeded(300)
 @given(file=pose_files(), data=st.data())
 def test_a_damaged_file_gives_rigid_poses_or_one_message(tmp_path, file, data):

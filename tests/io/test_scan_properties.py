@@ -133,6 +133,7 @@ def test_points_without_a_return_change_nothing(name, tmp_path, points, rng, mar
     np.testing.assert_array_equal(read_scan(tmp_path / name), points)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORMATS)
 @seeded(80)
 @given(points=scans(most=60), data=st.data())

@@ -35,12 +35,14 @@ def test_an_unknown_answer_gives_its_reason(town_map):
     assert town_map.locate(street[4][0]).reason is None
 
 
+@pytest.mark.slow
 def test_a_long_stop_does_not_hide_the_rival():
     street = first_lap()[:8]
     twice = map_of([*((points, at(500) @ T) for points, T in street), *street[:5], *[street[4]] * 420])
     assert len(twice) == 13 and twice.locate(street[4][0]).reason == "ambiguous"
 
 
+@pytest.mark.slow
 def test_a_found_pose_lies_within_its_covariance(town_map):
     for points, T in way_back():
         match = town_map.locate(points)
@@ -48,12 +50,14 @@ def test_a_found_pose_lies_within_its_covariance(town_map):
         assert chi_squared((match.pose - T)[:3, 3], match.covariance[:3, :3]) < 16
 
 
+@pytest.mark.slow
 def test_a_scan_from_the_air_or_a_mirrored_one_gets_no_wrong_height(town_map):
     rng, high = np.random.default_rng(0), Lidar(spinning(32, -22.5, 22.5, 512), height=10)
     assert wrong_and_right(town_map, high.drive(TOWN, [Leg(RING, 1)], 25, rng))[0] == 0
     assert not any(town_map.locate(points * np.float32([1, 1, -1, 1])).found for points, _ in first_lap()[::8])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["car_park", "warehouse", "orchard"])
 def test_an_aisle_that_is_not_mapped_gets_no_wrong_pose(name):
     scans = SCENES[name](0)
@@ -79,6 +83,7 @@ def test_places_get_names_of_their_own():
         built.add(*first_lap()[2], name="2")
 
 
+@pytest.mark.slow
 def test_four_threads_get_the_answers_of_one(town_map):
     scans = [points for points, _ in way_back()[:8]]
     with ThreadPoolExecutor(4) as threads:

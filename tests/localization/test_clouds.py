@@ -52,12 +52,14 @@ def assert_found(built, scans, T_map_world, metres=0.2):
     assert (np.array(errors) < (metres, 1)).all()
 
 
+@pytest.mark.slow
 def test_scans_are_found_in_utm_tiles_and_those_of_another_town_are_not(street_map, visit):
     opened = Map.open(street_map)
     assert_found(opened, visit, T_UTM_TOWN)
     assert not any(opened.locate(points).found for points, _ in other_town())
 
 
+@pytest.mark.slow
 def test_each_storey_gets_places_at_the_scale_of_a_room_and_the_roof_none(house_map):
     built, rng = house_map, np.random.default_rng(3)
     storeys = (built.places.positions[:, 2] - 1.2) / STOREY
@@ -68,6 +70,7 @@ def test_each_storey_gets_places_at_the_scale_of_a_room_and_the_roof_none(house_
         assert_found(built, scans, at(z=STOREY * storey), 0.1)
 
 
+@pytest.mark.slow
 def test_a_drive_is_appended_to_it_and_either_is_taken_out_again(run, refusal, street_map, visit, tmp_path):
     path = shutil.copy(street_map, tmp_path / "both.map")
     before = Map.open(path).places.table.copy()
@@ -125,6 +128,7 @@ def test_up_is_found_in_any_frame(degrees):
     assert find_up(load(street() @ R_map_world.T, "", None)) @ R_map_world[:, 2] > np.cos(np.radians(2))
 
 
+@pytest.mark.slow
 def test_a_tilted_cloud_in_millimetres_with_outliers_is_mapped_once_its_units_are_given(visit):
     T_map_world, rng = pose(rotation_from_rpy(np.radians([-80, 10, 0])), np.zeros(3)), np.random.default_rng(0)
     strays = [street()[0] + rng.uniform(-40, 40, (2000, 3)), rng.uniform(-1e5, 1e5, (50, 3)), np.full((5, 3), np.nan)]

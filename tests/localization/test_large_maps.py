@@ -36,6 +36,7 @@ def scans(path):
     return large_maps.revisits(Map.open(path), [0, 2], 8)
 
 
+@pytest.mark.slow
 def test_the_index_keeps_the_exact_best_and_reads_few_places(path, monkeypatch):
     monkeypatch.setattr(large_maps, "QUERIES", 100)
     opened, every, scored = Map.open(path), np.ones(SIZE, bool), []
@@ -48,6 +49,7 @@ def test_the_index_keeps_the_exact_best_and_reads_few_places(path, monkeypatch):
     assert sum(scored) < 700 * len(queries)
 
 
+@pytest.mark.slow
 def test_the_command_finds_other_scans_at_their_nearest_place(run, path, scans):
     folder, positions = write_drive(Path("again"), scans), Map.open(path).places.positions
     lines = run("locate", path, "--json", *(folder / f"{number}.bin" for number in range(len(scans)))).splitlines()
@@ -57,6 +59,7 @@ def test_the_command_finds_other_scans_at_their_nearest_place(run, path, scans):
         assert match["place"] == names[np.linalg.norm(positions - pose[:3, 3], axis=1).argmin()]
 
 
+@pytest.mark.slow
 def test_a_search_near_a_position_keeps_to_its_radius_with_and_without_the_index(path, scans):
     opened, (points, T) = Map.open(path), scans[0]
     assert opened._rows_to_search((0, 0, 1500)).sum() > MAX_EXHAUSTIVE
@@ -66,6 +69,7 @@ def test_a_search_near_a_position_keeps_to_its_radius_with_and_without_the_index
     assert not any(name.startswith("town 0") for name in elsewhere.candidates)
 
 
+@pytest.mark.slow
 def test_places_within_a_circle_are_those_of_brute_force_even_after_a_correction(path):
     places, rng = Map.open(path).places, np.random.default_rng(0)
     for _ in range(2):
@@ -79,6 +83,7 @@ def test_places_within_a_circle_are_those_of_brute_force_even_after_a_correction
         poses[0] = np.eye(4)
 
 
+@pytest.mark.slow
 def test_places_added_after_the_index_are_found_online_and_after_an_append(run, path, tmp_path):
     opened, (points, T), away = Map.open(path), way_back()[-3], at(y=-3000)
     assert not opened.locate(points).found
@@ -93,6 +98,7 @@ def test_places_added_after_the_index_are_found_online_and_after_an_append(run, 
     assert grown.locate(points).place.startswith("new/") and grown.locate(first_lap()[39][0]).place == "lap/9"
 
 
+@pytest.mark.slow
 def test_an_index_is_trained_only_when_a_map_grows_large_or_doubles(path, scans, monkeypatch):
     """Not for a search of a file without one. But for a map that grew large online, and for one that doubled."""
     opened, trained = Map.open(path), []

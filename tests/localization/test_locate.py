@@ -29,6 +29,7 @@ def assert_found_as_claimed_and_never_wrong(built, scans, sensor=None):
     assert (errors < (0.3, 1)).all()
 
 
+@pytest.mark.slow
 def test_voxel_downsampling_gives_the_centroids_that_numpy_does():
     points = np.random.default_rng(0).normal(0, 3, (5000, 3)).astype(np.float32)
     cells, labels, counts = np.unique(np.floor(points / 0.5), axis=0, return_inverse=True, return_counts=True)
@@ -38,6 +39,7 @@ def test_voxel_downsampling_gives_the_centroids_that_numpy_does():
     assert means[order, 0] == pytest.approx(np.bincount(labels, points[:, 0]) / counts, abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("yaw", [0, 37, 90, 181, 300])
 def test_bev_spectra_recover_a_known_yaw_and_translation(yaw):
     points = np.random.default_rng(0).uniform(-30, 30, (300, 3))
@@ -46,6 +48,7 @@ def test_bev_spectra_recover_a_known_yaw_and_translation(yaw):
     assert (pose_error(T, moved.poses_in(fixed)[0].matrix()) < (0.6, 1.1)).all()
 
 
+@pytest.mark.slow
 def test_the_descriptor_is_yaw_invariant_and_tells_places_apart():
     model, points = placerec.load(), first_lap()[10][0][:, :3]
     own, turned, far = (model.describe(p) for p in (points, points @ at(yaw=123)[:3, :3], first_lap()[40][0]))
@@ -62,6 +65,7 @@ def test_reverse_revisits_are_found_at_the_nearest_place(town_map):
         assert distances[int(match.place)] < distances.min() + 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in LIDARS if name != "70° rosette"])
 def test_every_sensor_finds_its_revisits_and_no_false_positive(name):
     lidar, rng = LIDARS[name], np.random.default_rng(3)
@@ -71,6 +75,7 @@ def test_every_sensor_finds_its_revisits_and_no_false_positive(name):
     assert not any(built.locate(points).found for points, _ in lidar.drive(TOWN, [Leg(RING[2:4], 1)], 20, rng))
 
 
+@pytest.mark.slow
 def test_a_70_degree_view_finds_a_street_that_has_houses_ahead():
     """At the edge of a town it shows one corner and little else, which is too little to be sure."""
     lidar, rng, town = LIDARS["70° rosette"], np.random.default_rng(3), Town(31, blocks=3)
@@ -81,6 +86,7 @@ def test_a_70_degree_view_finds_a_street_that_has_houses_ahead():
     assert not any(built.locate(points).found for points, _ in lidar.drive(TOWN, [Leg(RING, 1)], 20, rng))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["upside down", "camera axes", "tilted 27°"])
 def test_a_scan_from_another_mount_is_found(town_map, name):
     revisits = LIDARS[name].drive(TOWN, [Leg(RING, 1)], 6 if name in MIN_SHARES else 60, np.random.default_rng(4))
@@ -143,6 +149,7 @@ def test_a_drifted_second_pass_is_not_taken_for_aliasing():
     assert map_of([*first_lap(), *again]).locate(way_back()[-3][0]).found
 
 
+@pytest.mark.slow
 def test_rooms_get_a_finer_voxel():
     lidar, rng = Lidar(spinning(32, -30, 30, 400), height=0.8), np.random.default_rng(6)
     built = map_of(lidar.scan(room(0), at(x), rng) for x in range(-3, 4))

@@ -67,6 +67,7 @@ def test_the_largest_consistent_set_removes_a_long_drift_despite_a_run_of_false_
     assert before.min() > 15 and after.max() < 0.2 and (result[0] == odometry[0]).all()
 
 
+@pytest.mark.slow
 def test_the_drift_of_a_trajectory_is_that_of_sampled_errors():
     rng, truth = np.random.default_rng(0), CIRCLE[:40]
     variances = np.tile([0, 0, 1e-5, 1e-3, 0, 0], (39, 1))
@@ -123,11 +124,13 @@ def test_a_loop_is_gated_by_how_good_the_scans_show_the_odometry_to_be():
     assert len(poor.loops) > 5 and not false_loops(poor.loops, truth)
 
 
+@pytest.mark.slow
 def test_good_poses_are_hardly_moved():
     closer = closed(two_laps(), truth := poses_of(two_laps()))
     assert len(closer.loops) > 5 and np.abs(closer.optimised_poses() - truth).max() < 0.05
 
 
+@pytest.mark.slow
 def test_odometry_that_restarts_at_its_origin_is_joined_again():
     truth = poses_of(two_laps())
     odometry = np.concatenate([np.linalg.inv(truth[0]) @ truth[:25], np.linalg.inv(truth[25]) @ truth[25:]])
@@ -144,12 +147,14 @@ def test_a_correction_that_folds_one_street_onto_another_contradicts_itself():
     assert contradicts_itself(places.scan, folded, other_street, edges, DEFAULT_SETTINGS)
 
 
+@pytest.mark.slow
 def test_earlier_laps_are_no_rivals_however_far_the_odometry_has_drifted():
     lap = first_lap()[::3]
     closer = closed(lap * 6, drifted(poses_of(lap * 6), 0.04))
     assert sum(loop.query >= 5 * len(lap) for loop in closer.loops) >= 0.9 * len(lap)
 
 
+@pytest.mark.slow
 def test_corrected_poses_do_not_mix_with_later_odometry_and_bad_ones_are_not_saved(tmp_path):
     scans, truth = two_laps(), poses_of(two_laps())
     closer = closed(scans[:-4], (odometry := drifted(truth, 0.1))[:-4])
@@ -162,6 +167,7 @@ def test_corrected_poses_do_not_mix_with_later_odometry_and_bad_ones_are_not_sav
         closer.map.save(tmp_path / "bad.map")
 
 
+@pytest.mark.slow
 def test_a_stop_adds_no_place_no_travel_and_no_loop_and_loops_still_count_scans():
     scans, rng = two_laps(), np.random.default_rng(0)
     points, T = scans[5]
@@ -171,7 +177,8 @@ def test_a_stop_adds_no_place_no_travel_and_no_loop_and_loops_still_count_scans(
     assert closer.loops and not false_loops(closer.loops, truth) and np.abs(closer.scan_poses() - truth).max() < 0.05
 
 
-@pytest.mark.parametrize("seed", [10, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [10, 1])
 @pytest.mark.parametrize("name", SCENES)
 def test_a_repetitive_scene_gives_no_false_loop_and_keeps_its_poses(name, seed):
     closer = closed(scans := SCENES[name](seed, revisit=True), truth := poses_of(scans))

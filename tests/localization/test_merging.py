@@ -38,6 +38,7 @@ def errors_of(path, drive, scans):
     return np.linalg.norm(places.positions[rows] - poses_of(scans)[:, :3, 3], axis=1)
 
 
+@pytest.mark.slow
 def test_a_drifting_drive_bends_to_fit_and_removing_it_restores_the_map(run, town, whole_lap):
     before = town.read_bytes()
     run("map", "drifting", "--out", town, "--append")
@@ -48,6 +49,7 @@ def test_a_drifting_drive_bends_to_fit_and_removing_it_restores_the_map(run, tow
     assert town.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_drive_stays_where_it_is_when_others_are_removed(run, refusal, town):
     for drive in ("drifting", "back"):
         run("map", drive, "--out", town, "--append")
@@ -59,6 +61,7 @@ def test_a_drive_stays_where_it_is_when_others_are_removed(run, refusal, town):
     assert "has no drive half. It has back" in refusal("map", "--out", town, "--remove", "half")
 
 
+@pytest.mark.slow
 def test_two_maps_merge_with_all_their_drives(run, refusal, town, whole_lap):
     run("map", "drifting", "--out", "other.map", "--close-loops")
     run("map", "back", "--out", "other.map", "--append")
@@ -69,6 +72,7 @@ def test_two_maps_merge_with_all_their_drives(run, refusal, town, whole_lap):
     assert "Pass --append" in refusal("map", "other.map", "--out", "new.map")
 
 
+@pytest.mark.slow
 def test_a_few_matches_do_not_place_a_drive_that_contradicts_the_map(town):
     """Three scans of the street, followed by another town's where the street goes on."""
     strangers = [(points, T) for (points, _), (_, T) in zip(other_town() * 2, first_lap()[3:HALF], strict=False)]
@@ -90,6 +94,7 @@ def test_a_map_of_an_earlier_format_takes_an_append(version, run):
     assert errors_of(path, "more", scans).max() < 0.1 and after.locate(scans[-1][0]).place == f"more/{len(scans) - 1}"
 
 
+@pytest.mark.slow
 def test_a_read_only_map_is_left_as_it_is(refusal, town):
     town.chmod(0o444)
     before = town.read_bytes()

@@ -44,6 +44,7 @@ def test_the_training_free_method_is_scored_without_a_checkpoint(run, drive):
     assert "pose_success" not in metrics
 
 
+@pytest.mark.slow
 def test_verification_rescues_an_untrained_network_and_scores_its_poses(run, drive):
     configs = "--config", "overlap_transformer_drive", "--config", TINY, "--data.root", drive
     metrics = json.loads(run("test", *configs, "--untrained", "--evaluation.verify", "true"))
@@ -51,6 +52,7 @@ def test_verification_rescues_an_untrained_network_and_scores_its_poses(run, dri
     assert metrics["pose_success"] > 0.8 and metrics["translation_error"] < 0.1 and metrics["rotation_error"] < 0.5
 
 
+@pytest.mark.slow
 def test_a_map_remembers_its_checkpoint(run, refusal, drive):
     write_checkpoint("model.ckpt", 0)
     run("map", drive, "--frames", ":12", "--out", "town.map", "--model", "model.ckpt")
@@ -62,6 +64,7 @@ def test_a_map_remembers_its_checkpoint(run, refusal, drive):
     assert "found at place 5" in run("locate", "town.map", drive / "5.bin", "--model", "moved.ckpt")
 
 
+@pytest.mark.slow
 def test_a_clav_checkpoint_ranks_a_map(run, drive):
     save(small(), "model.ckpt")
     run("map", drive, "--frames", ":6", "--out", "town.map", "--model", "model.ckpt")

@@ -35,6 +35,7 @@ def test_good_odometry_steps_stay_and_an_unconfirmed_one_is_reported(tmp_path, c
     assert "do not confirm 1 of the odometry's steps, first that to 12" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_tunnel_is_not_taken_for_a_standstill():
     tunnel = boxes((0, 4, 2, 999, 1, 4), (0, -4, 2, 999, 1, 4), (0, 0, 4, 999, 9, 1))
     rng = np.random.default_rng(0)
@@ -55,6 +56,7 @@ def test_a_narrow_sensor_s_missed_turn_is_registered_anew(tmp_path):
     assert pose_error(truth[-1], repaired(tmp_path, scans, given)[-1])[1] < 3
 
 
+@pytest.mark.slow
 def test_training_gets_repaired_odometry_for_a_drive_without_poses(tmp_path):
     from datamodules.drive import DriveDataModule
 

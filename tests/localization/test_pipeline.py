@@ -56,6 +56,7 @@ def test_the_settings_hold_the_threshold_for_unknown(town_map, monkeypatch):
     assert not town_map.locate(points).found
 
 
+@pytest.mark.slow
 def test_verify_gives_the_poses_and_the_unknowns_of_locate(tmp_path):
     database = read_recording(write_drive(tmp_path / "database", first_lap()))
     queries = read_recording(write_drive(tmp_path / "queries", [*way_back()[:4], *other_town()[:2]]))

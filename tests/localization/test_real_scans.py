@@ -17,6 +17,8 @@ from tests.localization.worlds import at, map_of
 from tests.support.drift import score_loops
 from tests.support.sensors import pose_error
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def nclt(shared):

@@ -33,6 +33,7 @@ def behind(scene, metres=5):
     return np.count_nonzero(scene.points[:, 0] < -metres)
 
 
+@pytest.mark.slow
 def test_a_sensor_on_its_side_is_found_by_its_submaps():
     built = map_of(street(ON_ITS_SIDE, 0))
     matches = [(built.locate(points), T) for points, T in list(submaps(street(ON_ITS_SIDE, 1)))[12::2]]
@@ -73,6 +74,7 @@ def test_a_narrow_sensor_closes_no_false_loop_in_a_car_park():
         assert (pose_error(np.linalg.inv(truth[loop.match]) @ truth[loop.query], loop.T_match_query) < (2, 5)).all()
 
 
+@pytest.mark.slow
 def test_a_bias_in_yaw_does_not_bend_a_submap():
     scans, closer = street(NARROW, 0)[:22], LoopCloser()
     for (points, _), T in zip(scans, drifted(poses_of(scans), 0.7), strict=True):
@@ -107,6 +109,7 @@ def test_a_narrow_sensor_that_stands_still_adds_no_place():
     assert len(built) == 12
 
 
+@pytest.mark.slow
 def test_steps_are_measured_on_single_scans_and_overlapping_submaps_close_no_loop():
     scans, closer = street(NARROW, 0)[:20], LoopCloser(min_travel=5)
     truth = poses_of(scans)
@@ -132,6 +135,7 @@ def test_loops_of_a_sensor_on_its_side_take_out_the_drift():
     assert pose_error(ends[0], ends[1])[0] > 2 and pose_error(ends[0], ends[2])[0] < 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lidar", [ON_ITS_SIDE, NARROW])
 def test_submaps_of_a_tunnel_are_not_found(lidar):
     tunnel, rng = boxes((0, 4, 2, 999, 1, 4), (0, -4, 2, 999, 1, 4), (0, 0, 4, 999, 9, 1)), np.random.default_rng(0)

@@ -32,6 +32,7 @@ def along(solids, xs, lidar=INDOORS, y=0.0, seed=0):
     return [lidar.scan(solids, at(x, y), rng) for x in xs]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("odometry", ["poor", "none", "restarts", "comes and goes"])
 def test_a_drive_is_tracked_from_an_unknown_start(odometry):
     given = poor_odometry(poses_of(revisit()))
@@ -41,6 +42,7 @@ def test_a_drive_is_tracked_from_an_unknown_start(odometry):
     assert result.within(0.2).mean() > 0.9 and np.nanmax(result.errors[:, 0]) < 0.5 and not result.wrong
 
 
+@pytest.mark.slow
 def test_a_narrow_sensor_is_tracked_in_its_own_map():
     lidar, rng = LIDARS["70° rosette"], np.random.default_rng(0)
     built = map_of(lidar.drive(TOWN, [Leg(RING[:3], 0)], 3, rng))
@@ -49,6 +51,7 @@ def test_a_narrow_sensor_is_tracked_in_its_own_map():
     assert result.within(0.5)[15:].mean() > 0.9 and not result.wrong
 
 
+@pytest.mark.slow
 def test_the_ellipsoid_holds_the_truth_and_is_not_much_too_large():
     tracker, ratios = Tracker(town()), []
     for points, T in revisit():
@@ -69,12 +72,14 @@ def test_a_robot_that_is_carried_away_gets_no_pose_until_it_is_back():
         assert result.within(0.5)[-3:].all() and not result.wrong
 
 
+@pytest.mark.slow
 def test_a_robot_that_is_carried_within_the_map_is_found_again():
     parts = revisit()[:10], revisit()[50:60]
     result = follow_carried(town(), parts)
     assert result.within(0.5)[[9, -1]].all() and not result.wrong
 
 
+@pytest.mark.slow
 def test_another_town_is_searched_for_ever():
     assert set(follow(town(), other_town()[:4]).states) == {"searching"}
 
@@ -89,6 +94,7 @@ def tunnel():
     return solids, map_of(along(solids, np.arange(-3, 136, 1.5)))
 
 
+@pytest.mark.slow
 def test_odometry_holds_the_length_of_a_corridor_while_the_covariance_grows():
     solids, built = tunnel()
     scans, tracker = along(solids, np.arange(-3, 136, 0.7), y=0.3, seed=1), Tracker(built)
@@ -101,6 +107,7 @@ def test_odometry_holds_the_length_of_a_corridor_while_the_covariance_grows():
     assert "lost" in after.states and after.within(0.2)[-1]
 
 
+@pytest.mark.slow
 def test_without_odometry_a_corridor_loses_the_robot_rather_than_mislead_it():
     solids, built = tunnel()
     xs = np.append(np.arange(-3, 24, 0.5), np.full(12, 24.0))  # It stops where nothing shows that.
@@ -115,6 +122,7 @@ def twins():
     return map_of([*scans, *((points, at(100) @ T) for points, T in scans)]), along(room(3), [-1, -0.5, 0, 0.5], seed=1)
 
 
+@pytest.mark.slow
 def test_two_places_that_are_alike_give_no_pose():
     assert set(follow(*twins()).states) == {"searching"}
 
@@ -130,6 +138,7 @@ def test_a_wrong_start_only_delays_the_search():
     assert result.within(0.2)[-1] and not result.wrong
 
 
+@pytest.mark.slow
 def test_a_restart_forgets_the_pose():
     built, scans = twins()
     tracker = Tracker(built, scans[0][1])
@@ -138,6 +147,7 @@ def test_a_restart_forgets_the_pose():
     assert set(follow(tracker, scans[::-1]).states) == {"searching"}
 
 
+@pytest.mark.slow
 def test_a_lift_to_an_unmapped_copy_of_a_storey_gives_no_pose():
     scans = along(room(3), np.arange(-3, 3.1, 0.75))
     visit = along(room(3), np.arange(-2, 2.1, 0.5), seed=1)
@@ -146,6 +156,7 @@ def test_a_lift_to_an_unmapped_copy_of_a_storey_gives_no_pose():
     assert result.is_tracked[8] and not result.is_tracked[9:].any()
 
 
+@pytest.mark.slow
 def test_the_nearest_pass_counts_where_a_map_has_drifted():
     rng, street = np.random.default_rng(0), RING[:2]
     first, second = (LIDAR.drive(TOWN, [Leg(street, 0, lane)], 3, rng) for lane in (-4, 4))
@@ -157,6 +168,7 @@ def test_the_nearest_pass_counts_where_a_map_has_drifted():
     assert follow(built, scans).within(0.1)[5:].all()
 
 
+@pytest.mark.slow
 def test_utm_coordinates_lose_no_precision():
     T_utm_town = at(612_345.678, 5_432_109.876, 40, z=300)
     built = map_of([(points, T_utm_town @ T) for points, T in first_lap()])
@@ -179,6 +191,7 @@ def skewed(index, stamp_at):
     return np.concatenate(parts), offsets, T_world_vehicle(0.1 * index + stamp_at) @ at(z=LIDAR.height)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stamp_at", "has_odometry"), [(0.0, True), (0.1, False)])
 def test_a_sweep_is_deskewed_to_its_stamp(stamp_at, has_odometry):
     deskewing, from_fields, plain = (Tracker(town()) for _ in range(3))
@@ -195,6 +208,7 @@ def test_a_sweep_is_deskewed_to_its_stamp(stamp_at, has_odometry):
     assert (errors[:2] < (0.08, 0.5)).all() and errors[2, 0] > 0.25
 
 
+@pytest.mark.slow
 def test_a_covered_sensor_gets_no_pose_until_it_sees_again():
     scans = revisit()[:30]
     scans = [*scans[:10], *((np.full((50, 3), np.nan), T) for _, T in scans[10:20]), *scans[20:]]
@@ -202,6 +216,7 @@ def test_a_covered_sensor_gets_no_pose_until_it_sees_again():
     assert result.within(0.3)[[9, 20, -1]].all() and (result.states[10:20] == "lost").all() and not result.wrong
 
 
+@pytest.mark.slow
 def test_warming_up_changes_no_pose():
     warm = Tracker(town())
     warm.warm_up()
@@ -227,6 +242,7 @@ def test_bad_input_gives_one_message_and_leaves_the_track():
     assert follow(tracker, revisit()[6:7]).within(0.1).all()
 
 
+@pytest.mark.slow
 def test_a_start_in_a_similar_room_gives_way_to_the_right_one():
     right, similar = room(3), np.concatenate([room(3)[:-7], room(4)[-7:]])
     xs = np.arange(-3, 3.1, 0.75)
@@ -236,6 +252,7 @@ def test_a_start_in_a_similar_room_gives_way_to_the_right_one():
     assert result.within(0.1)[-1] and not result.wrong
 
 
+@pytest.mark.slow
 def test_a_robot_that_is_carried_to_a_like_aisle_is_not_left_in_the_old_one():
     scans = warehouse(5)
     between = scans[1::2]

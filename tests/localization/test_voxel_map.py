@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from scipy.spatial import KDTree
 
 from placerec.localization.tracking.voxel_map import VoxelMap
@@ -26,6 +27,7 @@ def test_the_surfaces_are_those_of_a_kd_tree_and_lapack():
     np.testing.assert_allclose(found.residuals, to_nearest, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_full_map_drops_what_was_used_longest_ago():
     patch = np.pad(np.argwhere(np.ones((100, 100))), ((0, 0), (0, 1))).astype(np.float32) + 0.1
     voxels = VoxelMap(0.4)

@@ -71,12 +71,14 @@ def test_the_example_dataset_gives_the_true_poses_with_x_forward(examples, mulra
     assert (ours.positions[6] - ours.positions[5]) @ ours.T_world_lidar[5, :3, 0] > 2.5
 
 
+@pytest.mark.slow
 def test_the_example_dataset_trains_and_tests(examples, mulran_root, fit_and_test):
     metrics = fit_and_test(EXAMPLES / "overlap_transformer_mulran.yaml", mulran_root)
     assert metrics["KAIST02/queries"] == len(list(mulran_root.glob("KAIST02/Ouster/*")))
     assert not metrics["partial"]
 
 
+@pytest.mark.slow
 def test_check_and_map_read_the_example_dataset_by_its_reader(examples, mulran_root, run, refusal):
     chosen = mulran_root, "--reader", "mulran", "--drive", "KAIST01"
     assert "recognised as mulran. Drives: DCC01, DCC02, KAIST01, KAIST02" in run("check", *chosen)
@@ -98,6 +100,7 @@ def test_an_installed_reader_is_found_without_an_option(examples, mulran_root, t
     assert recognise(mulran_root).drives["DCC02"]().name == "mulran/DCC02"
 
 
+@pytest.mark.slow
 def test_the_example_method_exports(examples, run):
     model = import_module("polar_net").PolarNet()
     model.rebuild(model.stored_settings())
@@ -111,12 +114,14 @@ def test_the_example_method_exports(examples, run):
     assert metadata["rings"] == str(model.image.rings) and "polar_net.PolarImage" in metadata["recipe"]
 
 
+@pytest.mark.slow
 def test_the_example_dataset_names_a_missing_folder(examples, refusal):
     assert "data/mulran: the dataset is not there" in refusal(
         "fit", "--config", EXAMPLES / "overlap_transformer_mulran.yaml"
     )
 
 
+@pytest.mark.slow
 def test_the_example_method_learns_loads_and_maps(examples, run, tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "_SPACING", 4.0)
     monkeypatch.setattr(demo, "TRAINING_TOWNS", {"03": 1003, "04": 1004})
@@ -136,6 +141,7 @@ def test_the_example_method_learns_loads_and_maps(examples, run, tmp_path, monke
     assert json.loads(run("locate", "town.map", scans[10], "--json"))["place"] == scans[10].stem
 
 
+@pytest.mark.slow
 def test_a_checkpoint_opens_an_installed_method_and_imports_nothing_else(examples, tmp_path):
     """In a new process, which has not imported the class. `polar_net` can be imported there all along."""
     model = import_module("polar_net").PolarNet()
@@ -188,6 +194,7 @@ def test_a_simulated_recording_reads_back(tmp_path):
     np.testing.assert_allclose(drive.positions[:, :2], trip.T_world_vehicle[:, :2, 3], atol=0.1)
 
 
+@pytest.mark.slow
 def test_the_readmes_picture_can_be_redrawn(examples, tmp_path, capsys):
     import_module("draw_locate").draw(tmp_path / "locate.png")
     assert float(re.search(r"([\d.]+) m from the true position", capsys.readouterr().out)[1]) < 0.1

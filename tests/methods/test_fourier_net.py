@@ -86,6 +86,7 @@ def test_the_shipped_weights_are_small_hold_no_path_and_never_change():
         assert_holds_no_path(file)
 
 
+@pytest.mark.slow
 def test_the_shipped_weights_find_unseen_sites(run):
     config = "--config", "fourier_net_sites", "--data.evaluation_sites", 6, "--evaluation.report", "false"
     results = json.loads(run("test", *config, "--ckpt_path", "pretrained"))
@@ -114,6 +115,7 @@ def test_a_simulated_training_can_be_shipped_and_another_cannot(run):
         write_weights_alone(best, Path("other.ckpt"))
 
 
+@pytest.mark.slow
 def test_the_shipped_weights_fine_tune(run, model):
     options = "--ckpt_path", "pretrained", "--model.optimization", "{learning_rate: 0.0001, freeze: [windows]}"
     folder = run("fit", "--config", "fourier_net_sites", *FEW_SITES, *BRIEFLY, *options).strip()

@@ -34,6 +34,7 @@ def test_the_kitti_weights_give_the_official_descriptors(kitti_model, expected):
     assert worst_distance(kitti_model(images.roll(123, dims=2)), expected["kitti_descriptors"]) < 1e-4
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_the_haomo_weights_give_the_official_descriptors(shared, expected, tmp_path):
     model = placerec.load(official_checkpoint(shared, "haomo", tmp_path / "haomo.pth.tar"))
@@ -43,6 +44,7 @@ def test_the_haomo_weights_give_the_official_descriptors(shared, expected, tmp_p
     assert (model.preprocess.projection.height, model.preprocess.values) == (32, "metres")
 
 
+@pytest.mark.slow
 def test_describing_raw_points_gives_the_official_descriptors(shared, kitti_model, expected):
     scans = [placerec.read_scan(shared / f"kitti/sequences/00/velodyne/{n:06d}.bin") for n in expected["frames"]]
     assert worst_distance([kitti_model.describe(scan) for scan in scans], expected["kitti_descriptors"]) < 0.012
@@ -50,6 +52,7 @@ def test_describing_raw_points_gives_the_official_descriptors(shared, kitti_mode
     assert worst_distance(exact, expected["kitti_descriptors"]) < 0.002
 
 
+@pytest.mark.slow
 def test_command_line_takes_the_preprocessing_from_the_weights(shared, kitti_weights, expected, run):
     options = "--config", "overlap_transformer_kitti", "--data.root", shared / "kitti", "--ckpt_path", kitti_weights
     results = json.loads(run("test", *options))

@@ -76,6 +76,7 @@ def test_a_batch_without_a_triplet_has_a_zero_gradient():
     assert (descriptors.grad == 0).all()
 
 
+@pytest.mark.slow
 def test_describe_follows_the_weights(model):
     before = model.describe(SCAN)
     assert (before.shape, before.dtype) == ((24,), np.float32)
@@ -146,6 +147,7 @@ def test_a_truncated_checkpoint_is_refused(stored, tmp_path, length):
         placerec.load(path)
 
 
+@pytest.mark.slow
 def test_loading_imports_no_training_package(stored, tmp_path):
     torch.save(stored, tmp_path / "a.ckpt")
     code = (
@@ -154,6 +156,7 @@ def test_loading_imports_no_training_package(stored, tmp_path):
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
 
 
+@pytest.mark.slow
 def test_a_forked_worker_survives_a_discarded_model():
     code = """
 import gc, os, signal, sys, torch

@@ -32,6 +32,7 @@ def fit(run, towns, *options):
     return Path(run("fit", *arguments, *RULES, *options).strip(), "checkpoints/last.ckpt")
 
 
+@pytest.mark.slow
 def test_a_method_on_points_trains_and_describes_a_scan_as_in_a_padded_batch(small_towns, run):
     Path("own.yaml").write_text(
         "model: tests.training.own_methods.OnPoints\n"
@@ -59,6 +60,7 @@ def test_mining_takes_the_nearest_negatives_and_skips_positives_and_unusable_fra
     assert mined.tolist() == [[4, 2, NONE], [4, 2, NONE], [4, 1, 0], [NONE] * 3, [1, 0, 2]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [None, 1])
 def test_each_epoch_trains_on_the_negatives_that_the_model_then_confuses(workers, small_towns):
     checked = []
@@ -81,6 +83,7 @@ def test_each_epoch_trains_on_the_negatives_that_the_model_then_confuses(workers
     assert checked == [18] * 3
 
 
+@pytest.mark.slow
 def test_fine_tuning_loads_what_fits_and_keeps_frozen_parts_also_after_resuming(small_towns, run, caplog):
     start = fit(run, small_towns)
     options = "--model.optimization.start_from", start, "--model.optimization.freeze", "[encoder, netvlad.assign_norm]"
@@ -96,6 +99,7 @@ def test_fine_tuning_loads_what_fits_and_keeps_frozen_parts_also_after_resuming(
     assert kept == {name for name in before.weights if name.startswith(frozen)}
 
 
+@pytest.mark.slow
 def test_a_fine_tuned_model_still_refuses_the_queries_that_trained_its_start(small_towns, run, refusal):
     start = fit(run, small_towns)
     other = "--data", "datamodules.kitti.KittiDataModule", "--data.train", "[0]", "--data.validation", "[2]"
@@ -104,6 +108,7 @@ def test_a_fine_tuned_model_still_refuses_the_queries_that_trained_its_start(sma
     assert json.loads(run("test", "--data.allow_seen_queries", "true"))["queries"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("option", "value", "words"),
     [

@@ -75,6 +75,7 @@ def test_test_the_yaw_sweep_and_predict_use_the_own_distance(small_towns, run, m
     assert sweeps[0].recalls == pytest.approx(results["recall@1"], abs=1.5 / results["queries"])
 
 
+@pytest.mark.slow
 def test_a_sensor_on_its_side_scores_as_an_upright_one(small_towns, run):
     drive, recalls = kitti.read_drive(small_towns, "00"), []
     for roll in (0, np.pi / 2):

@@ -34,6 +34,7 @@ def error(model, scan):
     return np.linalg.norm(model.describe(scan) - model.describe(scan, exact=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [small_model, lambda: clav(full=False)], ids=["overlap_transformer", "clav"])
 def test_threads_may_make_the_first_call_together(build, scans):
     model = build()
@@ -57,6 +58,7 @@ def test_a_model_may_be_made_and_used_in_the_callers_mode(mode, scans):
         assert error(small_model(), scans[0]) < 0.05
 
 
+@pytest.mark.slow
 def test_describe_notices_new_batch_statistics(scans):
     model = small_model().train()
     before = model.describe(scans[0])
@@ -66,6 +68,7 @@ def test_describe_notices_new_batch_statistics(scans):
     assert error(model, scans[0]) < np.linalg.norm(model.describe(scans[0], exact=True) - before) / 3
 
 
+@pytest.mark.slow
 def test_describe_notices_a_second_training_of_the_same_length(scans):
     model = small_model()
     model._trainer = SimpleNamespace(global_step=10)

@@ -36,6 +36,7 @@ def test_euler_and_heun_match_closed_form_solutions(steps):
     assert integrate(lambda t, z: 2 * t * one, 0 * one, steps, "heun") == pytest.approx(1, abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sigma_min", [0, 0.2])
 @torch.no_grad()
 def test_an_untrained_flow_is_the_exact_flow_to_a_gaussian(sigma_min):
@@ -57,6 +58,7 @@ def test_an_untrained_ddpm_samples_its_gaussian_repeatably():
     torch.testing.assert_close(residual[0], residual[1], atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "steps"), [("flow", 1), ("flow", 8), ("bridge", 1), ("bridge", 2), ("ddpm", 8)])
 def test_a_denoiser_learns_a_corruption_that_depends_on_the_spot(kind, steps):
     model, pattern = denoiser(kind, steps=steps), torch.randn(9, 8)

@@ -56,6 +56,7 @@ def compare_on_rank(rank, store):
     distributed.destroy_process_group()
 
 
+@pytest.mark.slow
 def test_a_batch_split_across_ranks_gives_the_gradients_and_batch_norm_statistics_of_one_rank(tmp_path):
     forks = multiprocessing.get_context("forkserver")
     ranks = [forks.Process(target=compare_on_rank, args=(rank, tmp_path / "store")) for rank in range(RANKS)]

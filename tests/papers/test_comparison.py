@@ -50,6 +50,7 @@ def values(config, results=FULL):
     return [(figure.key, figure.value) for figure in figures_for(config, results)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("paper", "table", "row"), WITH_FIGURES, ids=[row.title for *_, row in WITH_FIGURES])
 def test_a_row_s_configs_match_the_paper_s_protocol_and_model(paper, table, row):
     config = deepcopy(resolved(*row.configs)) | {"ckpt_path": "kitti.ckpt" if row.trained_by else None}
@@ -60,6 +61,7 @@ def test_a_row_s_configs_match_the_paper_s_protocol_and_model(paper, table, row)
     assert "The model is not the paper's" not in figures[0].note
 
 
+@pytest.mark.slow
 def test_a_benchmark_names_the_validation_drives_of_its_config():
     for row in {row.configs[0]: row for *_, row in ROWS if not row.trained_by}.values():
         names = resolved(row.configs[0])["data"]["init_args"].get("validation", ())

@@ -10,6 +10,7 @@ def roots(data):
     return {name: each.root for name, each in found.items() if isinstance(each, Download)}
 
 
+@pytest.mark.slow
 def test_datasets_are_recognised_by_content(simulated, tmp_path):
     names = {"kitti": "KITTI odometry", "ford": "dearborn", "haomo": "Beijing", "nclt": "umich", "nuscenes": "v1"}
     for dataset, name in names.items():
@@ -18,12 +19,14 @@ def test_datasets_are_recognised_by_content(simulated, tmp_path):
     assert roots(tmp_path) == {dataset: tmp_path / name for dataset, name in names.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dataset", ["kitti", "ford", "haomo", "nclt", "nuscenes"])
 def test_the_data_folder_may_itself_be_one_dataset(dataset, simulated):
     root = simulated(dataset) / dataset
     assert roots(root) == {dataset: root}
 
 
+@pytest.mark.slow
 def test_among_copies_of_a_dataset_only_the_named_or_the_only_real_one_is_used(simulated, tmp_path):
     def add_real(name):
         shutil.copytree(tmp_path / "demo", tmp_path / name, ignore=shutil.ignore_patterns("SYNTHETIC", "image_*"))

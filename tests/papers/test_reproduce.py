@@ -38,6 +38,15 @@ def cells(text):
     return {(line[0], line[1]): line[2:] for line in lines if len(line) == 5}
 
 
+def test_reproduce_trains_and_tests_a_row_and_prints_its_figure(simulated, run, launched):
+    printed = run("reproduce", simulated("kitti") / "kitti", "--dataset=kitti", "--table=loops", *TINY)
+    assert launched == [("fit", KITTI), ("test", KITTI)]
+    (metrics,) = Path("runs/reproduce").glob("*/*/metrics.json")
+    ours = f"{100 * json.loads(metrics.read_text())['recall@1']:.2f}"
+    assert cells(printed)["KITTI 00", "recall@1"][:2] == ["90.6", ours]
+
+
+@pytest.mark.slow
 def test_reproduce_resumes_after_an_interruption_and_then_reruns_nothing(simulated, run, launched, capsys):
     stop = '--trainer.callbacks=[{"class_path": "tests.papers.faults.StopReproduce"}]'
     command = "reproduce", simulated("kitti", "ford"), "--table=loops", *TINY, stop, "--trainer.max_epochs", "2"
@@ -64,6 +73,7 @@ def test_reproduce_resumes_after_an_interruption_and_then_reruns_nothing(simulat
     assert len(launched) == 3
 
 
+@pytest.mark.slow
 def test_a_failing_row_stops_neither_the_others_nor_a_later_try(simulated, run, launched, capsys, monkeypatch):
     monkeypatch.setenv("PLACEREC_VGGT", "absent.safetensors")
     command = "reproduce", simulated("kitti", "nuscenes", "nclt"), "--table=recall", *TINY
@@ -80,6 +90,7 @@ def test_a_failing_row_stops_neither_the_others_nor_a_later_try(simulated, run, 
     assert launched == [failing, ("fit", "vggt_mpr_kitti"), ("test", "vggt_mpr_kitti"), failing]
 
 
+@pytest.mark.slow
 def test_a_failed_job_reports_the_reason_from_its_process(tmp_path, capfd):
     reason = jobs.launch(["fit", "--config", "no_such_method"], tmp_path / "log.txt")
     assert reason.startswith("no_such_method: no such config")
@@ -122,6 +133,7 @@ def data(simulated, tmp_path, monkeypatch):
     return data
 
 
+@pytest.mark.slow
 def test_only_the_whole_unchanged_benchmark_counts_as_a_reproduction(data, run, pretended):
     def labels(*options):
         table = cells(run("reproduce", data, "--table=loops", *options))
@@ -158,6 +170,7 @@ def test_only_a_training_that_came_to_its_end_is_tested(tmp_path, monkeypatch):
     assert "scored nothing" in job.failure
 
 
+@pytest.mark.slow
 def test_changed_data_or_settings_never_reuse_a_result(data, run, pretended):
     def finished(*options):
         plan = run("reproduce", data, "--table=loops", "--config=mine.yaml", "--list", *options)

@@ -50,6 +50,7 @@ def pooled(table, column="Recall@1"):
     return sum(round(float(row[column]) * int(row["Queries"]) / 100) for row in table.values() if row["Queries"] != "0")
 
 
+@pytest.mark.slow
 def test_fit_draws_and_test_reports_in_the_same_run(towns, run, caplog):
     weather = "--data.weather.fog", "light", "--evaluation.full_validation", "true"
     folder = Path(run("fit", *tiny(towns), *weather, *REPORT, "--trainer.max_epochs", 3).strip())
@@ -83,12 +84,14 @@ def test_fit_draws_and_test_reports_in_the_same_run(towns, run, caplog):
     assert [(path.name, path.read_bytes()) for path in folder.glob("earlier/*/*")] == [("report.html", first)]
 
 
+@pytest.mark.slow
 def test_tensorboard_figures_are_drawn_seldom_and_at_the_end(towns, run, monkeypatch):
     monkeypatch.setattr(figures, "_SECONDS_BETWEEN_DRAWINGS", 10**6)
     folder = run("fit", *tiny(towns), *REPORT, "--trainer.max_epochs", 3).strip()
     assert [image.step for image in EventAccumulator(folder).Reload().Images("val/02/route")] == [2, 6]
 
 
+@pytest.mark.slow
 def test_the_sweep_shows_a_method_that_depends_on_heading(towns, run, monkeypatch):
     def by_sector(self, frame):
         """The mean range in each direction."""
@@ -105,6 +108,7 @@ def test_the_sweep_shows_a_method_that_depends_on_heading(towns, run, monkeypatc
     assert recalls["0°"] > 25 and recalls["90°"] < recalls["0°"] / 3
 
 
+@pytest.mark.slow
 def test_the_report_shows_a_user_s_drive_with_awkward_names_and_verified_poses(towns, run, monkeypatch):
     # Noise in place of the descriptor gives the page failures to show.
     noise = np.random.default_rng(0)
@@ -128,6 +132,7 @@ def test_the_report_shows_a_user_s_drive_with_awkward_names_and_verified_poses(t
     )
 
 
+@pytest.mark.slow
 def test_broken_scans_are_misses_even_if_they_break_after_the_metrics(towns, run, tmp_path, monkeypatch):
     root = Path(shutil.copytree(towns, tmp_path / "own"))
     scans = sorted(root.glob("sequences/00/velodyne/*"))
@@ -155,6 +160,7 @@ def test_broken_scans_are_misses_even_if_they_break_after_the_metrics(towns, run
     assert {row["Recall@1"] for row in page.table("yaw").values()} == {"0.0"}
 
 
+@pytest.mark.slow
 def test_the_report_shows_clav_on_ready_made_bevs(towns, run):
     drive, folder = kitti.read_drive(towns, "00"), Path("bevs/06/imgs")
     folder.mkdir(parents=True)
@@ -172,6 +178,7 @@ def test_the_report_shows_clav_on_ready_made_bevs(towns, run):
     assert np.ptp(picture_of(page.part("failures").find(".//img"))) > 0
 
 
+@pytest.mark.slow
 def test_the_report_of_a_camera_method_has_photos_and_no_yaw_sweep(run):
     with synthetic_dataset(Path("towns")) as folder:
         write_laps(folder, "00", Town(0, blocks=1), list(EVALUATION_LAPS.values())[:2], 15.0)
@@ -197,6 +204,7 @@ def test_two_ranks_write_the_same_report_as_one(towns, run, queries):
         assert shared.table(part) == written()[1].table(part)
 
 
+@pytest.mark.slow
 def test_the_report_shows_a_real_drive_that_is_revisited_in_reverse(shared, run):
     run("test", "--config", "training_free_drive", "--data.root", shared / "nclt_drive", "--evaluation.yaw_queries", 4)
     headings = written()[1].table("heading")

@@ -106,6 +106,7 @@ def test_the_interval_is_wider_when_misses_lie_together(copy, cells):
     }
 
 
+@pytest.mark.slow
 def test_published_rows_appear_only_under_their_protocol(copy, cells, run, capsys):
     with pytest.raises(SystemExit):
         run("test", "--config", "scan_context_kitti", "--print_config")

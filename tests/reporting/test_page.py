@@ -74,6 +74,7 @@ def test_the_report_shows_published_figures_beside_ours(monkeypatch):
     assert "Paper, Table 2: KITTI 00" in shown.text("papers") and "Mind the poses." in shown.text("papers")
 
 
+@pytest.mark.slow
 def test_many_sets_and_queries_in_utm_coordinates_give_a_page_of_bounded_size():
     content = report_on([f"{number}_rain" for number in range(20)], frames=2000, offset=4.8e6).html()
     shown = Page(content)

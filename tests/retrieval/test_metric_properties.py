@@ -65,6 +65,7 @@ def test_metrics_agree_with_brute_force_in_any_order_of_queries(task, rng):
     assert found["recall@30"] == 1 and found["auc"] <= found["recall@1"] + 1e-12
 
 
+@pytest.mark.slow
 @seeded(100)
 @given(task=tasks(), rng=rngs)
 def test_the_official_f1_agrees_with_brute_force_whatever_the_descriptors_lengths(task, rng):
@@ -84,6 +85,7 @@ def test_the_official_f1_agrees_with_brute_force_whatever_the_descriptors_length
         assert scores(*scaled, searchable, truth)["f1_max_official"] == pytest.approx(max(f1))
 
 
+@pytest.mark.slow
 @seeded(200)
 @given(task=tasks(), rng=rngs)
 def test_a_broken_database_frame_scores_like_an_absent_one(task, rng):

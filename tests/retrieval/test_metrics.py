@@ -76,6 +76,7 @@ def test_metrics_match_brute_force_on_random_descriptors(seed):
     check_against_brute_force(on_a_sphere(database), on_a_sphere(queries), searchable, pairs)
 
 
+@pytest.mark.slow
 def test_metrics_match_brute_force_on_the_published_kitti_loops(shared):
     pairs = np.loadtxt(shared / "expected/kitti00_loop_pairs.txt", int)
     positions = np.loadtxt(shared / "kitti/poses/00.txt")[:, [3, 11]]

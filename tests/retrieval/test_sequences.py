@@ -75,6 +75,7 @@ def test_no_stretch_spans_two_drives_or_a_gap_in_one():
     assert np.flatnonzero(steps > 1000).tolist() == [4, 9] and steps[steps < 1000] == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_the_command_scores_and_saves_sequences(small_towns, run, refusal):
     loops = "--data.first_query", 0, "--data.exclude_frames", 5, "--data.truth.radius", 12
     test = "test", "--config", "scan_context_demo", "--data.root", small_towns, *loops, "--evaluation.yaw_queries", 0

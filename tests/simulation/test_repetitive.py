@@ -29,6 +29,7 @@ def fit(target, source, T_target_source):
     return np.mean(KDTree(target[:, :3]).query(transform_points(T_target_source, source)[:, :3])[0] < 0.4)
 
 
+@pytest.mark.slow
 def test_a_place_is_passed_twice_only_on_request(name):
     (scans, poses), (more_scans, more_poses) = scene(name, 0), scene(name, 0, True)
     assert not revisits(poses).any() and revisits(more_poses)[-10:].all()
@@ -36,6 +37,7 @@ def test_a_place_is_passed_twice_only_on_request(name):
     np.testing.assert_array_equal(more_scans[len(scans) - 1], scans[-1])
 
 
+@pytest.mark.slow
 def test_the_seed_changes_the_layout(name):
     assert np.abs(np.ptp(scene(name, 0)[1][:, :3, 3], axis=0) - np.ptp(scene(name, 1)[1][:, :3, 3], axis=0)).max() > 0.5
 

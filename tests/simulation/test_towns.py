@@ -28,6 +28,7 @@ def test_only_cars_change_between_visits():
     assert KDTree(visits[0]["centre"][cars[0]]).query(visits[1]["centre"][cars[1]])[0].min() > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["kitti", "ford", "haomo"])
 def test_the_seed_fixes_every_byte(run, tmp_path, layout):
     def files(name, seed):

@@ -161,6 +161,7 @@ def place_every_particle(target, reflectivity, particles, rng):
     return ranges[best] if intensities[best] / ranges[best] ** 2 >= FLOOR else LOST, intensities[best]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("particles", "target", "reflectivity"),
     [

@@ -7,7 +7,7 @@ import yaml
 from placerec.methods.training_free_module import TrainingFree
 from tests.support.jobs import Job
 
-pytestmark = pytest.mark.usefixtures("in_empty_folder")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("in_empty_folder")]
 
 ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 
@@ -49,7 +49,6 @@ def test_a_setting_that_its_class_rejects_gets_one_message():
     assert "radius must be above 0" in Job("fit", "--config", "clav_kitti", "--data.truth.radius", 0).message()
 
 
-@pytest.mark.slow
 def test_a_config_is_utf_8_in_any_locale():
     Path("own.yaml").write_text("# ±5° für Straßen\nmonitor: val/auc\n", encoding="utf-8")
     configs = "--config", "overlap_transformer_demo", "--config", "own.yaml"

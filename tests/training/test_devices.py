@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests.support.jobs import Job, tiny_fit
 from tests.support.launching import srun
 
-pytestmark = pytest.mark.usefixtures("in_empty_folder")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("in_empty_folder")]
 
 EXACT = "--trainer.precision", "64-true"
 # For networks that need float32. Adam takes a full step even along a gradient that is only rounding.
@@ -62,7 +62,6 @@ def test_an_own_training_step_with_dropout_and_empty_scans_trains_on_two_ranks_a
     assert_same_experiment(tiny_fit("overlap_transformer", towns, "--model", own), ranks=2)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "options", "ranks"),
     [
@@ -76,7 +75,6 @@ def test_several_ranks_train_like_one(method, options, ranks, small_towns):
     assert_same_experiment(tiny_fit(method, small_towns, *options), ranks)
 
 
-@pytest.mark.slow
 def test_inputs_of_varying_size_with_mined_negatives_train_on_two_ranks_as_on_one(small_towns):
     Path("own.yaml").write_text(
         "model: tests.training.own_methods.OnPoints\n"

@@ -9,6 +9,8 @@ from placerec.methods.overlap_transformer import OverlapTransformer
 from placerec.nn.overlap_transformer import OverlapTransformerNetwork
 from tests.support.jobs import assert_same_training, tiny_fit
 
+pytestmark = pytest.mark.slow
+
 TOO_OLD = "The NVIDIA driver on your system is too old (found version 12040). Please update your GPU driver."
 
 

@@ -12,6 +12,8 @@ from tensorboard.plugins.hparams.metadata import SESSION_START_INFO_TAG, parse_s
 
 from tests.support.jobs import tiny_fit
 
+pytestmark = pytest.mark.slow
+
 RATE = "model.optimization.learning_rate"
 
 

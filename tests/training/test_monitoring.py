@@ -9,6 +9,8 @@ from lightning import Callback
 from placerec.methods.overlap_transformer import OverlapTransformer
 from tests.support.jobs import tiny_fit
 
+pytestmark = pytest.mark.slow
+
 # Two steps an epoch. The second epoch has the lowest mean, the third the lowest last step and the first the highest.
 LOSSES = [5.0, 9.0, 1.0, 4.0, 8.0, 2.0]
 

@@ -14,8 +14,7 @@ from tests.support.faults import fault
 from tests.support.jobs import STEP, Job, assert_same_training, eventually, only_message, tiny_fit
 from tests.support.launching import failure, one_node, output, srun, torchrun
 
-pytestmark = pytest.mark.usefixtures("in_empty_folder")
-slow = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("in_empty_folder")]
 
 TWO = "--trainer.devices", 2, "--trainer.strategy", "ddp"
 SEVERAL_BATCHES = "--data.batch_size", 7
@@ -38,7 +37,7 @@ def run_of_one_node(small_towns, tmp_path_factory):
         return Path(output(one_node(*tiny_fit("overlap_transformer", small_towns, *SEVERAL_BATCHES, *TWO)))).absolute()
 
 
-@pytest.mark.parametrize("launch", [srun, pytest.param(torchrun, marks=slow)])
+@pytest.mark.parametrize("launch", [srun, torchrun])
 def test_two_nodes_give_the_results_of_one_node_with_two_ranks(launch, fit, run_of_one_node):
     folder = Path(output(launch(*fit)))
     assert_same_training(folder, run_of_one_node)
@@ -60,7 +59,6 @@ def test_a_requeued_job_goes_on_exactly(fit, run_of_one_node):
     assert output(srun(*fit, "--resume")) == folder and list(Path("runs").iterdir()) == [Path(folder)]
 
 
-@slow
 def test_a_run_that_appears_while_the_ranks_start_does_not_part_them(fit):
     older = output(srun(*fit))
     Job(*fit, "--seed_everything", 1, "--model.network.clusters", 2, "--trainer.default_root_dir", "aside").output()
@@ -73,7 +71,6 @@ def test_a_run_that_appears_while_the_ranks_start_does_not_part_them(fit):
     assert output(nodes) == expected and older in nodes[0].err
 
 
-@slow
 def test_two_nodes_make_the_demo_data_once():
     nodes = srun(*tiny_fit("overlap_transformer", "data/demo", "--trainer.max_epochs", 1, "--data.spacing", 10))
     assert Path(output(nodes), "checkpoints/best.ckpt").exists()
@@ -89,17 +86,10 @@ def assert_one_report(action, log):
         assert "Traceback" not in log, log
 
 
-def cases(quick, others):
-    return [*quick, *(pytest.param(*case, marks=slow) for case in others if case not in quick)]
-
-
 @pytest.mark.parametrize(
     ("action", "stage", "rank"),
-    cases(
-        [("refuse", "start", 0), ("crash", "setup", 1), ("kill", "evaluation", 0)],
-        # Before the process group exists, only the launcher sees a rank other than 0 end.
-        [case for case in product(("refuse", "crash", "kill"), STAGES, (0, 1)) if case[1:] != ("start", 1)],
-    ),
+    # Before the process group exists, only the launcher sees a rank other than 0 end.
+    [case for case in product(("refuse", "crash", "kill"), STAGES, (0, 1)) if case[1:] != ("start", 1)],
 )
 def test_one_failing_node_ends_the_job(action, stage, rank, fit):
     assert_one_report(action, failure(srun(*fit, env=fault(action, STAGES[stage], rank=rank))))
@@ -109,16 +99,18 @@ def test_one_failing_node_ends_the_job(action, stage, rank, fit):
 
 @pytest.mark.parametrize(
     ("action", "stage", "rank"),
-    cases(
-        [("refuse", "training", 1)],
-        [("refuse", "start", 1), ("crash", "evaluation", 0), ("kill", "training", 0), ("kill", "start", 1)],
-    ),
+    [
+        ("refuse", "training", 1),
+        ("refuse", "start", 1),
+        ("crash", "evaluation", 0),
+        ("kill", "training", 0),
+        ("kill", "start", 1),
+    ],
 )
 def test_one_failing_rank_of_a_node_ends_the_job(action, stage, rank, fit):
     assert_one_report(action, failure(one_node(*fit, *TWO, env=fault(action, STAGES[stage], rank=rank))))
 
 
-@slow
 def test_a_rank_that_fails_as_it_starts_tells_the_launcher_and_says_why(fit):
     first, second = srun(*fit, env=fault("refuse", STAGES["start"], rank=1))
     try:
@@ -127,13 +119,11 @@ def test_a_rank_that_fails_as_it_starts_tells_the_launcher_and_says_why(fit):
         first.kill()  # as `srun --kill-on-bad-exit` does
 
 
-@slow
 def test_ranks_that_are_still_starting_do_not_outlive_rank_0(fit):
     at = "lightning.pytorch.strategies.launchers._SubprocessScriptLauncher._call_children_scripts"
     assert_one_report("kill", failure(one_node(*fit, *TWO, env=fault("kill", at))))
 
 
-@slow
 def test_an_expected_failure_under_torchrun_is_named_once(fit):
     assert failure(torchrun(*fit, env=fault("refuse", STEP, rank=1))).count("an expected failure") == 1
 
@@ -148,7 +138,7 @@ def test_an_infinite_loss_on_another_rank_overwrites_no_checkpoint(fit):
     "shell",
     [
         pytest.param({"PROCID": "0", "LOCALID": "0", "NODEID": "0"}, id="sbatch"),
-        pytest.param({}, id="salloc", marks=slow),
+        pytest.param({}, id="salloc"),
     ],
 )
 def test_a_command_without_srun_does_not_wait_for_the_jobs_other_tasks(shell, fit):

@@ -18,6 +18,7 @@ def released(run, small_towns):
     return folder
 
 
+@pytest.mark.slow
 def test_a_released_run_is_tested_in_its_own_folder_and_keeps_its_earlier_results(released, run):
     metrics = json.loads(run("test"))
     assert (metrics["queries"], metrics["seed"], metrics["trained_on_test_places"]) == (15, 0, None)

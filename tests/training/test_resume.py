@@ -15,8 +15,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from tests.support.faults import fault
 from tests.support.jobs import STEP, Job, assert_same_training, eventually, tiny_fit
 
-pytestmark = pytest.mark.usefixtures("in_empty_folder")
-slow = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("in_empty_folder")]
 
 NOTE = Path("runs/.last_fit.json")
 WRITE = "pathlib.Path.write_bytes"
@@ -97,13 +96,11 @@ def test_the_other_methods_resume_exactly(method, small_towns, uninterrupted):
     assert_same_training(kill_then_finish(tiny_fit(method, small_towns), ["in mid-epoch"]), uninterrupted(method))
 
 
-@slow
 @pytest.mark.parametrize("moment", MOMENTS)
 def test_each_moment(moment, fit, uninterrupted):
     assert_same_training(kill_then_finish(fit, [moment]), uninterrupted("overlap_transformer"))
 
 
-@slow
 @pytest.mark.parametrize(
     "more",
     [
@@ -120,7 +117,6 @@ def test_other_schedules_and_loaders_with_a_method_that_draws_noise(more, small_
     assert_same_training(folder, uninterrupted("clav", *more.split()))
 
 
-@slow
 def test_kills_from_outside_at_random_times(fit, uninterrupted):
     longer, rng = ("--trainer.max_epochs", "30"), random.Random(0)
     for _ in range(5):
@@ -133,7 +129,6 @@ def test_kills_from_outside_at_random_times(fit, uninterrupted):
     assert_same_training(Job(*fit, *longer, "--resume").output(), uninterrupted("overlap_transformer", *longer))
 
 
-@slow
 def test_a_kill_while_the_demo_data_is_made():
     fit = tiny_fit("overlap_transformer", "data/demo", "--trainer.max_epochs", 1, "--data.spacing", 10)
     assert (
@@ -160,17 +155,13 @@ def test_the_flag_alone_takes_the_newest_unfinished_run(killed, fit, uninterrupt
     assert contents("runs") == before and killed / "metrics.json" in before
 
 
-@pytest.mark.parametrize(
-    "change",
-    ["--seed_everything=1", "--trainer.max_epochs=1", pytest.param("--model.image.height=24", marks=slow)],
-)
+@pytest.mark.parametrize("change", ["--seed_everything=1", "--trainer.max_epochs=1", "--model.image.height=24"])
 def test_another_experiment_starts_its_own_run(change, killed, fit, run):
     before = contents(killed)
     assert run(*fit, change, "--resume").strip() != str(killed)
     assert contents(killed) == before
 
 
-@slow
 def test_two_fresh_runs_with_one_seed_give_the_same_metrics_and_another_seed_does_not(fit):
     def metrics(*more):
         Job(*fit, *more, program=()).output()
@@ -179,7 +170,6 @@ def test_two_fresh_runs_with_one_seed_give_the_same_metrics_and_another_seed_doe
     assert metrics() == metrics() != metrics("--seed_everything", 1)
 
 
-@slow
 def test_the_last_checkpoint_resumes_too(killed, uninterrupted):
     assert Job("fit", "--ckpt_path", killed / "checkpoints/last.ckpt").output() == str(killed)
     assert_same_training(killed, uninterrupted("overlap_transformer"))
@@ -204,7 +194,6 @@ def test_training_a_finished_run_for_longer_leaves_it_as_it_was(by_checkpoint, f
     assert (folder / "metrics.json").exists() and len(list(Path("runs").iterdir())) == 2
 
 
-@slow
 @pytest.mark.parametrize("moment", ["between best and last", "in mid-epoch"])
 def test_training_for_longer_resumes_exactly_too(moment, finished):
     longer = "fit", "--resume", "--trainer.max_epochs", 5
@@ -244,7 +233,6 @@ def test_a_run_resumes_with_smaller_chunks(first_format, small_towns, run):
     assert run(*fit, "--model.objective.chunk_size", 2, "--resume").strip() == str(folder)
 
 
-@slow
 def test_fine_tuning_that_is_killed_at_once_starts_from_the_same_weights(fit, uninterrupted):
     start = "--ckpt_path", str(uninterrupted("overlap_transformer") / "checkpoints/best.ckpt")
     Job(*fit, *start, env=MOMENTS["before any checkpoint"]).wait()
@@ -275,7 +263,7 @@ def test_a_test_during_training_leaves_no_results_beside_later_weights(killed):
     assert metrics.parent != killed
 
 
-@pytest.mark.parametrize("sequence", [pytest.param("03", marks=slow), "02"])
+@pytest.mark.parametrize("sequence", ["03", "02"])
 def test_a_run_does_not_resume_on_other_frames(sequence, small_towns, run, refusal):
     root = shutil.copytree(small_towns, Path("towns"))
     folder = Path(run(*tiny_fit("overlap_transformer", root, "--trainer.max_epochs", 1)).strip())
@@ -315,8 +303,8 @@ def test_a_full_disk_gives_one_message_and_keeps_the_checkpoints(action, file, k
     ("method", "step"),
     [
         ("overlap_transformer", STEP),
-        pytest.param("clav", "placerec.methods.clav.Clav.training_step", marks=slow),
-        pytest.param("vggt_mpr", "placerec.methods.vggt_mpr.VggtMpr.training_step", marks=slow),
+        ("clav", "placerec.methods.clav.Clav.training_step"),
+        ("vggt_mpr", "placerec.methods.vggt_mpr.VggtMpr.training_step"),
     ],
 )
 def test_an_infinite_loss_stops_the_run_at_that_step(method, step, small_towns):

@@ -45,6 +45,7 @@ def config_of(folder):
     return yaml.safe_load((folder / "config.yaml").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("typed", "name"),
     [
@@ -60,12 +61,14 @@ def test_a_test_takes_the_newest_run_that_was_trained_with_the_typed_settings(ty
     assert scored_folders() == {runs[name]}
 
 
+@pytest.mark.slow
 def test_an_overlay_chooses_a_run_as_typed_settings_do(runs, options, run):
     Path("seed.yaml").write_text("seed_everything: 1")
     run("test", *options, "--config", "seed.yaml")
     assert scored_folders() == {runs["seed 1"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "typed"),
     [
@@ -81,6 +84,7 @@ def test_settings_that_trained_no_run_are_refused_with_a_list_of_the_runs(comman
     assert typed in first and "--seed_everything 1" in lines["seed 1"] and f"{RATE} 0.01" in lines["fast"]
 
 
+@pytest.mark.slow
 def test_a_bare_test_does_not_take_the_newest_run_for_another_seed(runs, refusal):
     assert f"{runs['seed 1']}: --seed_everything 1" in refusal("test", "--seed_everything", 1)
 
@@ -92,6 +96,7 @@ def test_a_bare_test_takes_the_run_that_differs_from_the_last_only_in_what_is_ty
     assert scored_folders() == {runs["seed 1"]}
 
 
+@pytest.mark.slow
 def test_a_config_that_was_edited_since_does_not_take_the_old_run(options, run, refusal):
     (own := Path("own.yaml")).write_text("seed_everything: 1")
     run("fit", *options, "--config", own)
@@ -99,6 +104,7 @@ def test_a_config_that_was_edited_since_does_not_take_the_old_run(options, run, 
     assert "was trained with --seed_everything 2" in refusal("test", *options, "--config", own)
 
 
+@pytest.mark.slow
 def test_a_run_is_tested_on_another_root_and_protocol_and_recorded_as_it_was_trained(runs, options, small_towns, run):
     Path("protocol.yaml").write_text("data: {init_args: {exclude_frames: 6, labels: {radius: 3.0}}}")
     root = shutil.copytree(small_towns, "elsewhere")
@@ -109,6 +115,7 @@ def test_a_run_is_tested_on_another_root_and_protocol_and_recorded_as_it_was_tra
     assert (config["trainer"]["max_steps"], config["data"]["init_args"]["labels"]["radius"]) == (2, 16)
 
 
+@pytest.mark.slow
 def test_a_setting_of_the_model_that_only_acts_in_a_test_needs_no_run_of_its_own(small_towns, run):
     options = tiny_fit("clav", small_towns)[1:-2]
     trained = Path(run("fit", *options).strip())
@@ -117,6 +124,7 @@ def test_a_setting_of_the_model_that_only_acts_in_a_test_needs_no_run_of_its_own
     assert folder != trained and config_of(folder)["model"]["init_args"]["solver_steps"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_in_its_run", [True, False])
 def test_settings_that_a_checkpoint_overrides_are_not_recorded(is_in_its_run, runs, options, run):
     best = runs["seed 1"] / "checkpoints/best.ckpt"
@@ -131,12 +139,14 @@ def test_settings_that_a_checkpoint_overrides_are_not_recorded(is_in_its_run, ru
     assert again == json.loads((folder / "metrics.json").read_text())
 
 
+@pytest.mark.slow
 def test_training_from_a_checkpoint_refuses_another_network(runs, options, refusal):
     start = "--ckpt_path", runs["fast"] / "checkpoints/best.ckpt"
     message = refusal("fit", *options, *start, "--model.network.descriptor_size", 512)
     assert "has --model.network.descriptor_size 32" in message and len(list(Path().glob("runs/2*"))) == len(runs)
 
 
+@pytest.mark.slow
 def test_training_from_a_checkpoint_records_its_network_and_not_the_configs(runs, options, run):
     start = "--ckpt_path", runs["fast"] / "checkpoints/best.ckpt", "--trainer.max_steps", 1
     without_tiny = *options[:2], *options[4:], "--trainer.accelerator", "cpu", "--evaluation.report", "false"
@@ -148,10 +158,12 @@ def test_training_from_a_checkpoint_records_its_network_and_not_the_configs(runs
     assert scored_folders() == {folder}
 
 
+@pytest.mark.slow
 def test_a_root_whose_name_ends_in_help_is_no_request_for_help(runs, small_towns, run):
     assert json.loads(run("test", "--data.root", shutil.copytree(small_towns, "self_help")))["queries"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("failing", "cause"),
     [
@@ -168,6 +180,7 @@ def test_a_bare_test_after_a_failed_fit_names_it_and_the_way_to_the_older_run(fa
     assert scored_folders() == {runs["fast"]}
 
 
+@pytest.mark.slow
 def test_a_bare_test_works_again_after_a_fit_that_succeeds_and_after_help(runs, options, run, refusal):
     refusal("fit", "--config", "no_such_config")
     folder = Path(run("fit", *options).strip())
@@ -177,6 +190,7 @@ def test_a_bare_test_works_again_after_a_fit_that_succeeds_and_after_help(runs, 
     assert scored_folders() == {folder}
 
 
+@pytest.mark.slow
 def test_a_bare_test_after_a_fit_that_saved_no_weights_is_refused(runs, options, run, refusal):
     folder = run("fit", *options, "--trainer.enable_checkpointing", "false").strip()
     assert f"{folder}, saved no weights" in refusal("test")

@@ -40,7 +40,13 @@ def tiny(dataset, root, *more):
     return "--config", f"clav_{dataset}", "--config", TINY, "--data.root", root, *more
 
 
-@pytest.mark.parametrize("layout", ["kitti", "ford", "haomo", "nclt", "boreas", "nuscenes"])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "kitti",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("ford", "haomo", "nclt", "boreas", "nuscenes")),
+    ],
+)
 def test_each_datasets_config_runs(layout, simulated, run):
     run("fit", *tiny(layout, simulated(layout)))
     results = json.loads(run("test"))
@@ -53,6 +59,7 @@ def test_each_datasets_config_runs(layout, simulated, run):
         assert results["recall@1"] == pytest.approx(np.mean([*by_weather, *clear]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overlay", "setting"),
     [
@@ -80,6 +87,7 @@ def test_each_ablation_trains_and_opens_again(overlay, setting, simulated, run):
     assert np.linalg.norm(descriptor) == pytest.approx(1, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_overlay_that_fit_advises_for_a_cpu_trains_and_tests(simulated, run):
     short = "--model.encoder.pretrained", "false", "--data.sampling.batches_per_epoch", 2
     run("fit", "--config", "clav_kitti", "--config", Clav.cpu_config, "--data.root", simulated("kitti"), *short)
@@ -87,6 +95,7 @@ def test_the_overlay_that_fit_advises_for_a_cpu_trains_and_tests(simulated, run)
     assert results["protocol"] == "clav" and results["adverse/recall@1"] > results["recall@1_random"]
 
 
+@pytest.mark.slow
 def test_a_root_with_one_other_sequence_is_told_options_that_work(run, refusal):
     options = Options(blocks=3, columns=60)
     write_sequence(Path("only_00"), "00", options.town(), options.beams(kitti.SENSOR), spacing=8)
@@ -103,6 +112,7 @@ def test_the_small_encoder_overlay_selects_the_small_dinov2(run, capsys):
     assert "size: small" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_two_ddp_processes_train_and_give_the_metrics_of_one(simulated, run):
     def in_a_new_process(*arguments):
         program = [sys.executable, Path(__file__).parents[3] / "main.py", *map(str, arguments)]
@@ -113,6 +123,7 @@ def test_two_ddp_processes_train_and_give_the_metrics_of_one(simulated, run):
     assert of_two == json.loads(run("test", "--trainer.devices", 1, "--trainer.strategy", "auto"))
 
 
+@pytest.mark.slow
 def test_any_method_can_be_tested_in_weather(simulated, run):
     options = "--config", "overlap_transformer_kitti", "--config", TINY_OVERLAP_TRANSFORMER, "--untrained"
     options += "--data.root", simulated("kitti"), "--config", "variants/clav_protocol"
@@ -147,6 +158,7 @@ def test_weather_nclt_scans_come_back_in_our_frame(simulated, tmp_path, level, m
     assert in_stored_weather(drive, tmp_path, "rain", "moderate") is None
 
 
+@pytest.mark.slow
 def test_weather_kitti_folders_replace_the_simulation(simulated, run, refusal):
     (folder := Path("WeatherKITTI/Fog/test/heavy/02/fog_velodyne")).mkdir(parents=True)
     for frame in kitti.read_drive(simulated("kitti"), "02"):
@@ -158,6 +170,7 @@ def test_weather_kitti_folders_replace_the_simulation(simulated, run, refusal):
     assert "not a WeatherKITTI" in refusal("test", *options, "--data.weather.folder", "elsewhere")
 
 
+@pytest.mark.slow
 def test_boreas_pairs_line_up_across_drives(simulated):
     data = BoreasDataModule(simulated("boreas"), adverse=["boreas-2021-04-29-15-55"], test=["boreas-2021-01-26-11-22"])
     conditions = data.conditions(data.training_drives()[-1])
@@ -185,6 +198,7 @@ def images(simulated, tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 def test_ready_made_images_train_and_test(images, run, refusal):
     split = "--data.train", "[5]", "--data.test", "[6]", "--data.augmentation.shift", 1, "--data.sampling.variants", 2
     run("fit", *tiny("kitti_bev", images, *split))

@@ -110,6 +110,7 @@ def gradients(model):
     return {name: parameter.grad for name, parameter in model.named_parameters()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["flow", "bridge", "ddpm", "unet", "none"])
 def test_chunks_give_the_gradients_of_one_pass(kind):
     options = {"steps": 1, "through_denoiser": True, "latent_weight": 0.5, "temperature": 0.05}
@@ -122,6 +123,7 @@ def test_chunks_give_the_gradients_of_one_pass(kind):
     torch.testing.assert_close(chunked, whole, atol=1e-5, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_latent_term_and_the_descriptor_loss_reach_the_denoiser_only_when_asked():
     plain = gradients(small(through_denoiser=False))["network.denoiser.dit.out.weight"]
     torch.testing.assert_close(
@@ -143,6 +145,7 @@ def test_clav_has_the_papers_sizes_and_stores_no_frozen_weights():
     assert not any("encoder" in key for key in trained.state_dict())
 
 
+@pytest.mark.slow
 def test_the_real_encoder_equals_timms():
     import timm
 

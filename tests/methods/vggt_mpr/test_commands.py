@@ -64,6 +64,7 @@ def test_vggt_trains_reranks_and_stays_out_of_the_checkpoint(towns, run, tiny_vg
         placerec.load(tmp_path / "edited.ckpt")
 
 
+@pytest.mark.slow
 def test_two_ddp_ranks_give_the_metrics_of_one_reranking_included(towns, run):
     run("fit", *demo(towns), *size(56, 112), "--model.reranking.keypoints", 32)
     of_one = json.loads(run("test"))
@@ -74,6 +75,7 @@ def test_two_ddp_ranks_give_the_metrics_of_one_reranking_included(towns, run):
     assert of_one["engine"] == LIGHT and of_one["recall@1_reranked"] != of_one["recall@1"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overlay", "engine", "modalities", "reranks"),
     [
@@ -90,6 +92,7 @@ def test_each_vggt_mpr_overlay_labels_its_engine_modalities_and_reranking(
     assert (metrics["engine"], metrics["modalities"], "recall@1_reranked" in metrics) == (engine, modalities, reranks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dataset", "sets"),
     [("nuscenes", ["BS", "SON", "SQ"]), ("nclt", ["2012-02-05"]), ("kitti", ["00"]), ("boreas", ["rain", "snow"])],
@@ -115,6 +118,7 @@ def test_each_datasets_config_runs_on_its_layout(run, tmp_path, dataset, sets):
     assert all(metrics[f"{name}/queries"] and f"{name}/recall@1_reranked" in metrics for name in sets)
 
 
+@pytest.mark.slow
 def test_a_frame_without_an_image_is_a_miss_and_a_drive_without_any_is_refused(towns, run, refusal, tmp_path, caplog):
     own = Path(shutil.copytree(towns, tmp_path / "own"))
     whole = json.loads(run("test", *demo(own), "--untrained"))
@@ -139,6 +143,7 @@ def test_fit_knows_at_its_start_how_much_it_will_cache(towns, run, tmp_path, mon
     assert sizes == [pytest.approx(stored, rel=0.05)]
 
 
+@pytest.mark.slow
 def test_a_missing_mobile_sam_is_an_error_and_no_silent_fallback(towns, refusal):
     wanted = "--model.reranking.segmenter", "mobile_sam", "--model.weights.mobile_sam", "gone.pt"
     assert "gone.pt: no such file" in refusal("test", *demo(towns), "--untrained", *wanted)

@@ -42,6 +42,7 @@ def scale_error(sparse, outliers, rng):
     return abs(anchor_scale(relative, corrupted) / SCALE - 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outliers", OUTLIERS)
 def test_anchors_recover_the_scale_of_real_scans(real_views, outliers):
     assert len(real_views) == 3 + 48

@@ -48,6 +48,7 @@ def test_poor_and_unstable_masks_are_dropped(regions):
     assert generate_masks(image, knowing(regions, lambda number: 0.1)).shape == (0, *regions.shape)
 
 
+@pytest.mark.slow
 def test_kornias_network_is_prompted_as_its_own_forward_would(tmp_path):
     torch.save(Sam.from_name("mobile_sam").state_dict(), tmp_path / "mobile_sam.pt")
     segment = MobileSam(MaskSettings(prompts=2, min_quality=-9, min_stability=0), tmp_path / "mobile_sam.pt", CPU)

@@ -46,6 +46,7 @@ def test_the_lazy_triplet_loss_takes_the_nearest_positive_and_the_hardest_negati
     assert lazy_triplet_loss(descriptors, positive, negative, 0.5).item() == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("empty_cache")
 @pytest.mark.parametrize("batch", [1, 5])
 def test_batched_and_cached_tracking_equals_pair_by_pair(batch, monkeypatch):
@@ -83,6 +84,7 @@ def test_vggts_depth_comes_out_in_metres(frame):
     np.testing.assert_allclose(engine.perceive(image, [returns_of(sparse[0])])[1], metres, rtol=2e-3)
 
 
+@pytest.mark.slow
 def test_cameras_may_come_in_any_order_and_some_may_be_missing(frame):
     front, rear = frame.cameras()
     both = model().describe(frame.points, cameras=[front, rear])
