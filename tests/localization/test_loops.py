@@ -102,6 +102,7 @@ def test_false_loops_are_dropped_when_only_a_sample_of_the_pairs_is_compared(mon
     assert loops[consistent(loops, drift, drift, DEFAULT_SETTINGS.gate)][["first", "second"]].tolist() == true
 
 
+@pytest.mark.slow
 def test_searches_that_the_odometry_rules_out_are_skipped_and_no_loop_is_lost(monkeypatch):
     searches, search = [], Map.search
     monkeypatch.setattr(Map, "search", lambda *given: searches.append(0) or search(*given))

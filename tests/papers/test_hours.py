@@ -50,6 +50,7 @@ def test_a_frame_of_clav(views, solver):
 
 
 @pytest.mark.usefixtures("tiny_vggt")
+@pytest.mark.slow
 def test_a_frame_of_vggt_mpr(monkeypatch):
     monkeypatch.setenv("PLACEREC_CACHE_GB", "0")
     monkeypatch.setattr("placerec.cache.Entry.read", lambda entry: None)

@@ -89,6 +89,7 @@ def test_a_bare_test_does_not_take_the_newest_run_for_another_seed(runs, refusal
     assert f"{runs['seed 1']}: --seed_everything 1" in refusal("test", "--seed_everything", 1)
 
 
+@pytest.mark.slow
 def test_a_bare_test_takes_the_run_that_differs_from_the_last_only_in_what_is_typed(runs, run, refusal):
     shutil.rmtree(runs["fast"])
     assert "was not trained" in refusal("test", "--config", runs["seed 2"] / "config.yaml", "--seed_everything", 1)

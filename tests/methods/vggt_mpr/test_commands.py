@@ -134,6 +134,7 @@ def test_a_frame_without_an_image_is_a_miss_and_a_drive_without_any_is_refused(t
     assert "kitti/03: has no camera images" in refusal("fit", *demo(own))
 
 
+@pytest.mark.slow
 def test_fit_knows_at_its_start_how_much_it_will_cache(towns, run, tmp_path, monkeypatch):
     sizes, whole = [], ("--evaluation.full_validation", "true", "--evaluation.report", "true")
     monkeypatch.setenv("PLACEREC_CACHE", str(tmp_path / "cache"))

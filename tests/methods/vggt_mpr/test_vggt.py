@@ -18,6 +18,7 @@ def size(state, prefix=""):
 
 
 @torch.inference_mode()
+@pytest.mark.slow
 def test_vggts_outputs_equal_those_of_the_official_code():
     shape = Shape(width=384, heads=6, image_blocks=12, read_rounds=(0, 1, 2, 3), tracker_iterations=2)
     model = empty_model(shape).eval()
