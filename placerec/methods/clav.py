@@ -165,7 +165,8 @@ class Clav(Method):
         losses, size = FrameLosses(self.network, self.objective), self._chunk_size(self.network.working_bytes)
         pairs = (rows_of((bevs, clear), slice(start, start + size)) for start in range(0, len(bevs), size))
         chunks = [losses.prepare(source, *pair) for pair in pairs]
-        arguments = [None if parts[0] is None else torch.cat(parts) for parts in zip(*chunks, strict=True)]
+        with torch.autocast(self.device.type, enabled=False):  # The CPU's refuses to join float16 tensors.
+            arguments = [None if parts[0] is None else torch.cat(parts) for parts in zip(*chunks, strict=True)]
         del chunks  # or the latents would be in memory twice
         arguments.append(None if seeds is None else seeds.cpu())  # or each chunk would wait for a GPU
         if not self.objective.chunk_size and len(bevs) > 1:

@@ -101,7 +101,8 @@ class LatentSource:
             tokens = encoder.rounded(images, patches, self.mixed)
             if patches is None:
                 return tokens
-            return torch.cat([tokens, torch.stack([patches // network.side, patches % network.side], 2).half()], 2)
+            spots = torch.stack([patches // network.side, patches % network.side], dim=2)
+            return torch.cat([tokens.float(), spots.float()], dim=2).half()
 
         recipe = *encoder.recipe(device, self.mixed), network.views, network.patches
         stored = self.store.fetch([(*recipe, *key) for key in keys], compute)

@@ -130,6 +130,13 @@ def test_saved_bytes_counts_each_storage_once():
     assert saved_bytes(lambda: (values * values).exp()[:10].sin()) == 2 * 400
 
 
+def test_a_step_in_mixed_precision_trains_the_denoiser_and_the_head():
+    model = small(steps=1, through_denoiser=False, chunk_size=4)
+    model.training_step = torch.autocast("cpu", torch.bfloat16, cache_enabled=False)(model.training_step)
+    found = gradients(model)
+    assert found["network.denoiser.dit.out.weight"].any() and found["network.head.features.0.weight"].any()
+
+
 def test_chunks_follow_the_memory(monkeypatch):
     expected = gradients(model := small())
     frame = model._saved_bytes
