@@ -8,14 +8,17 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.cpython.unsafe import tuple as tuples
+from numba.extending import models, overload, register_model
 
 LANES = 8
 _FLOATS, _INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 
 Lanes = Any  # in the annotations of kernels
+intrinsic: Any = extending.intrinsic  # Its own annotation would make callers pass the typing context.
+tuple_setitem: Any = tuples.tuple_setitem  # gives a copy of a tuple with one item replaced
 
 
 class _LanesType(types.Type):

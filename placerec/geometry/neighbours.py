@@ -10,9 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from numba import njit
-from numba.cpython.unsafe.tuple import tuple_setitem
 
-from placerec.geometry.lanes import LANES, Lanes, largest, load, maximum, minimum, spread, store, tagged
+from placerec.geometry.lanes import LANES, Lanes, largest, load, maximum, minimum, spread, store, tagged, tuple_setitem
 
 _BLOCK = 2 * LANES  # points
 _FAR = 1e15  # metres; the square is still a finite float32
@@ -175,7 +174,7 @@ def _gaps_to_boxes(group: np.ndarray, boxes: np.ndarray, gaps: np.ndarray) -> No
 
 
 @njit
-def _between(gaps: np.ndarray, above: float, up_to: float, blocks: np.ndarray) -> int:
+def _between(gaps: np.ndarray, above: np.float32, up_to: np.float32, blocks: np.ndarray) -> int:
     """List the blocks whose gaps lie in this range, and return how many they are."""
     count = 0
     for first in range(0, len(gaps), LANES):

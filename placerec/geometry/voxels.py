@@ -43,10 +43,10 @@ def voxel_labels(points: np.ndarray, size: float) -> tuple[np.ndarray, int]:
 def _means(points: np.ndarray, labels: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     sums, sizes = np.zeros((count, 3)), np.zeros(count)
     for index in range(len(points)):
-        label = np.uint32(labels[index])  # An unsigned index needs no check for a negative value.
-        sizes[label] += 1
+        own = np.uint32(labels[index])  # An unsigned index needs no check for a negative value.
+        sizes[own] += 1
         for axis in range(3):
-            sums[label, axis] += points[index, axis]
+            sums[own, axis] += points[index, axis]
     means = np.empty((count, 3), np.float32)
     for label in range(count):
         for axis in range(3):

@@ -110,7 +110,7 @@ def _slide_into_free_space(image: DepthImage, points: np.ndarray) -> np.ndarray:
     is_free = image.clearance(slid) > 1
     # The depth image spills past the outermost beam, where a ring on a tunnel's ceiling would seem to be a constraint.
     is_free[is_free] = image.is_between_beams(slid.compress(is_free, axis=0))
-    return is_free.reshape(2, len(_DIRECTIONS) // 2, len(points)).any(axis=0)
+    return np.logical_or(*is_free.reshape(2, len(_DIRECTIONS) // 2, len(points)))
 
 
 def _perturbations(points: np.ndarray, voxel: float) -> np.ndarray:
@@ -153,11 +153,8 @@ def _overlaps(
         dx, dy = np.float32(perturbations[step, 0] * per_cell), np.float32(perturbations[step, 1] * per_cell)
         for index in range(len(weights)):
             px, py = points[0, index], points[1, index]
-            row, column = (
-                np.int32(np.rint(cosine * px - sine * py + dx)),
-                np.int32(np.rint(sine * px + cosine * py + dy)),
-            )
-            cells[index] = (row & last) * _GRID + (column & last)
+            u, v = np.int32(np.rint(cosine * px - sine * py + dx)), np.int32(np.rint(sine * px + cosine * py + dy))
+            cells[index] = (u & last) * _GRID + (v & last)
         for index in range(len(weights)):
             cells[index] = columns[cells[index]]
         for index in range(len(weights)):

@@ -40,7 +40,7 @@ class DepthImage:
     def is_between_beams(self, points: np.ndarray) -> np.ndarray:
         """Whether each point is in the field of view, judged by its elevation along each of the LiDAR's axes."""
         sines, (lowest, highest) = self._sines(points), self._field_of_view
-        return ((sines >= lowest) & (sines <= highest)).all(axis=0)
+        return np.logical_and.reduce((sines >= lowest) & (sines <= highest))
 
     @cached_property
     def _field_of_view(self) -> tuple[np.ndarray, np.ndarray]:
@@ -67,7 +67,7 @@ def _pixels(points: np.ndarray) -> np.ndarray:
 
 
 @njit(inline="always")
-def _angle(y: float, x: float) -> float:
+def _angle(y: np.float32, x: np.float32) -> np.float32:
     """atan2 for a y that is not negative."""
     t = min(y, abs(x)) / max(y, abs(x), np.float32(1e-20))
     a, b, c, d, e, f, g = _ARCTANGENT

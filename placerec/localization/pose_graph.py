@@ -80,5 +80,5 @@ def g2o_lines(T_world_lidar: np.ndarray, edges: np.ndarray) -> Iterator[str]:
     measured = pose_numbers(edges["T_first_second"])
     for (first, second, *_, covariance), step in zip(edges.tolist(), measured, strict=True):
         information = np.linalg.inv(to_g2o @ covariance @ to_g2o.T)[np.triu_indices(6)]
-        numbers = [first, second, *step, *(f"{value:.9g}" for value in information)]
-        yield " ".join(map(str, ["EDGE_SE3:QUAT", *numbers])) + "\n"
+        fields = [first, second, *step, *(f"{value:.9g}" for value in information)]
+        yield " ".join(map(str, ["EDGE_SE3:QUAT", *fields])) + "\n"

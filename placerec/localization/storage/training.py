@@ -64,7 +64,7 @@ def cluster_centres(keys: np.ndarray, count: int, has_unit_length: bool) -> Slic
     for _ in range(_ITERATIONS // _ITERATIONS_A_SLICE):
         yield
         means.train(keys, init_centroids=means.centroids)
-    return means.centroids
+    return cast(np.ndarray, means.centroids)
 
 
 def pair_codebook(keys: np.ndarray, codewords: int) -> Sliced[np.ndarray]:
