@@ -43,6 +43,6 @@ def _continuity(grid: RangeProjection, scans: Sequence[np.ndarray]) -> float:
     """How often a filled pixel's neighbour is filled too, in the worse of the two directions."""
     filled = np.stack([grid(scan) > 0 for scan in scans])
     count = np.count_nonzero  # It is many times as fast as a mask's sum, and up to 108 grids are tried.
-    below = count(filled[:, :-1] & filled[:, 1:]) / max(1, count(filled[:, :-1]))
-    beside = count(filled & np.roll(filled, 1, axis=2)) / max(1, count(filled))
+    below = count(filled[:, :-1] & filled[:, 1:]) / (count(filled[:, :-1]) or 1)
+    beside = count(filled & np.roll(filled, 1, axis=2)) / (count(filled) or 1)
     return float(min(below, beside))
