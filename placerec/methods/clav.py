@@ -117,8 +117,8 @@ class Clav(Method):
     def rebuild(self, settings: dict[str, dict[str, Any]]) -> None:
         self.bev, self.encoder_settings = BevSettings(**settings["bev"]), EncoderSettings(**settings["encoder"])
         self.denoiser_settings = DenoiserSettings(**settings["denoiser"])
-        # A checkpoint without this setting was trained on all patches.
-        self.head_settings = HeadSettings(**{"max_tokens": None, **settings["head"]})
+        all_patches: dict[str, Any] = {"max_tokens": None}  # A checkpoint without this setting was trained on them.
+        self.head_settings = HeadSettings(**all_patches | settings["head"])
         self.preprocess = self.bev.preprocessor
         self.network = ClavNetwork(self.bev.size, self.encoder_settings, self.denoiser_settings, self.head_settings)
         if self.solver_steps and self.network.denoiser:

@@ -64,7 +64,7 @@ class _PatchTokens(nn.Module):
                     f"timm/{name}: cannot be fetched from huggingface.co ({type(error).__name__}). Run once with a "
                     "connection, or copy the Hugging Face cache (HF_HOME) from a machine that has it."
                 ) from error
-            self.vit.blocks = self.vit.blocks[: settings.blocks]
+            self.vit.blocks = self.vit.blocks[: settings.blocks]  # type: ignore[index]
         self.eval().requires_grad_(False)
 
     def forward(self, images: Tensor, patches: Tensor | None = None) -> Tensor:
