@@ -6,7 +6,7 @@ model:
     bev: {upright: true, size: 112, reach: 35.0}
     encoder: {size: small, blocks: 2, bfloat16: true}
     denoiser: {width: 96, blocks: 2, heads: 3, residual_scale: 0.5}
-    head: {hidden: 128, clusters: 32, features: 64}
+    head: {hidden: 128, clusters: 96, features: 96}
     objective: {chunk_size: 64}
     optimization: {learning_rate: 0.0005, start_from: pretrained_clav}
 data:

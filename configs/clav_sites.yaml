@@ -5,7 +5,7 @@ model:
     bev: {upright: true, size: 112, reach: 35.0}
     encoder: {size: small, blocks: 2, bfloat16: true}
     denoiser: {kind: none}
-    head: {hidden: 128, clusters: 32, features: 64}
+    head: {hidden: 128, clusters: 96, features: 96}
     objective: {chunk_size: 64}
     optimization: {learning_rate: 0.002}
 data:

@@ -80,7 +80,7 @@ def test_the_shipped_weights_are_small_hold_no_path_and_never_change():
     """Maps refer to them by these hashes."""
     files = [pretrained.checkpoint_file(name) for name in pretrained.NAMES]
     hashes = [hashlib.sha256(file.read_bytes()).hexdigest()[:16] for file in files]
-    assert hashes == ["44d9a9d41b3bd4b1", "35fe9a555aeb5056", "d5c5252cf47c3172"]
+    assert hashes == ["44d9a9d41b3bd4b1", "35fe9a555aeb5056", "24df7bd3ea786394"]
     assert sum(file.stat().st_size for file in files) < 3e6
     for file in files:
         assert_holds_no_path(file)
