@@ -8,7 +8,7 @@ model:
     denoiser: {width: 96, blocks: 2, heads: 3, residual_scale: 0.5}
     head: {hidden: 128, clusters: 96, features: 96}
     objective: {chunk_size: 64}
-    optimization: {learning_rate: 0.0005, start_from: pretrained_clav}
+    optimization: {learning_rate: 0.00015, start_from: pretrained_clav}
 data:
   class_path: datamodules.drive.DriveDataModule
   init_args:
