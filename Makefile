@@ -120,6 +120,7 @@ bench: setup
 	$(BIN)/python benchmarks/bench_export.py
 	$(BIN)/python benchmarks/bench_indexing.py
 	$(BIN)/python benchmarks/bench_reranking.py
+	$(BIN)/python benchmarks/bench_vggt_host.py "$(DATA)/nuscenes"
 	$(BIN)/python benchmarks/bench_overlap_transformer.py "$(DATA)/kitti" "$(DATA)/kitti_drive"
 	$(BIN)/python benchmarks/bench_clav.py "$(DATA)/kitti"
 	$(BIN)/python benchmarks/bench_pretrained.py "$(DATA)/kitti"

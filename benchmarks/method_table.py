@@ -55,4 +55,4 @@ if __name__ == "__main__":
         experiment += ["--trainer.default_root_dir", options.runs]
         for weights in weights_of(method, experiment, options.seeds, fit_options):
             command("test", *experiment, *weights, *test, *TEST)
-    main(["compare", str(options.runs)])
+    main(["compare", *(str(file.parent) for file in sorted(options.runs.glob("*/metrics.json")))])
