@@ -17,7 +17,7 @@ from timing import compare, for_each
 from placerec.datasets import kitti
 from placerec.datasets.drive import Frame
 from placerec.datasets.recording import read_recording
-from placerec.inference.cpu import cpu_has, has_fast_int8
+from placerec.inference.cpu import has_fast_int8
 from placerec.inference.runtime import has_fast_bfloat16, run_in_torch
 from placerec.methods.overlap_transformer import ImageSettings, OverlapTransformer
 from placerec.nn.overlap_transformer import NetworkSettings
@@ -27,7 +27,7 @@ from tests.support.plain import plain_describer, plain_overlap, plain_range_imag
 
 def time_describe(drive):
     scans = [frame.points for frame in drive]
-    torch.manual_seed(0)  # The integer routes are up to 13% faster with weights that attend to few keys.
+    torch.manual_seed(0)
     model = OverlapTransformer(ImageSettings(values="whole_metres"), NetworkSettings(encoder="kitti"))
     model.build(drive.sensor)
 
@@ -44,10 +44,9 @@ def time_describe(drive):
 
     ways = {
         "plain: NumPy sort, all rows, eager float32": plain_describer(model),
-        "describe as on Arm": compiled_for("aarch64"),
+        "describe as on Arm or AVX2 alone: ONNX int8": compiled_for("aarch64"),
         **({"eager bfloat16": torch_bfloat16} if has_fast_bfloat16("cpu") else {}),
         "describe as without AVX2: OpenVINO float32": compiled_for("x86_64"),
-        **({"describe as with AVX2 alone": compiled_for("x86_64", avx2=True)} if cpu_has("avx2") else {}),
         **({"describe as with VNNI alone": compiled_for("x86_64", avx_vnni=True)} if has_fast_int8() else {}),
         "describe": model.describe,
     }

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from placerec.datasets import kitti
 from placerec.datasets.drive import Frame
@@ -44,7 +43,7 @@ class Agreement:
 
 def onnx_runner(path: Path) -> Runner:
     """The file in ONNX Runtime on the CPU, with as many threads as torch has."""
-    return session(path, torch.get_num_threads())
+    return session(path)
 
 
 def compare(path: Path, method: Method) -> Agreement:

@@ -1,7 +1,5 @@
 """A method's network as one self-contained ONNX model."""
 
-import logging
-import warnings
 from collections.abc import Callable
 from copy import copy
 from typing import Any
@@ -15,6 +13,7 @@ from torch import Tensor, nn
 
 from placerec.errors import ConfigError
 from placerec.exporting.metadata import metadata_of
+from placerec.inference.onnx_runtime import traced
 from placerec.methods.base import Method
 from placerec.nn.clav import ClavNetwork
 from placerec.nn.denoising.flow import unrolled
@@ -40,25 +39,19 @@ def to_onnx(method: Method) -> onnx.ModelProto:
     if size > _MAX_WEIGHT_BYTES:
         raise ConfigError(f"The weights take {size / 1e9:.1f} GB, and an ONNX file holds 2. Train a smaller network.")
 
-    example = torch.from_numpy(np.stack([method.preprocess.blank()] * _TRACED_BATCH))
-    for name in ("torch.onnx", "onnxscript"):  # They log every optimisation that they skip.
-        logging.getLogger(name).setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):  # torch warns of its own deprecations.
-            program = torch.onnx.export(
-                network,
-                (example,),
-                input_names=[metadata["input"]],
-                output_names=[OUTPUT],
-                dynamic_shapes=({0: "batch"},),
-                opset_version=op.version,
-                custom_translation_table=_MISSING_OPERATORS,
-                verbose=False,
-            )
+        program = traced(
+            network,
+            np.stack([method.preprocess.blank()] * _TRACED_BATCH),
+            input_names=[metadata["input"]],
+            output_names=[OUTPUT],
+            dynamic_shapes=({0: "batch"},),
+            opset_version=op.version,
+            custom_translation_table=_MISSING_OPERATORS,
+        )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise ConfigError(f"torch cannot write {method.name} as ONNX ({cause}). Run it in Python.") from error
-    assert program is not None  # only the older exporter returns nothing
     ir.passes.common.ClearMetadataAndDocStringPass()(program.model)  # It removes stack traces with local paths.
     program.model.metadata_props.update(metadata)
     return program.model_proto

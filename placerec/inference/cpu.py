@@ -3,7 +3,6 @@
 import os
 
 import torch
-from numba.core.registry import cpu_target
 
 # By torch's names: what each older value of ONEDNN_MAX_CPU_ISA takes from OpenVINO and torch.
 _HIDDEN = {
@@ -27,6 +26,5 @@ def has_fast_int8() -> bool:
 
 
 def has_avx2_alone() -> bool:
-    """Whether AVX2 is the best there is. Numba must compile for it too, which NUMBA_CPU_NAME can prevent."""
-    _, _, numba_features = cpu_target.target_context.codegen().magic_tuple()
-    return cpu_has("avx2") and not cpu_has("avx512_f", "avx_vnni") and "+avx2" in numba_features.split(",")
+    """Whether AVX2 is the best there is."""
+    return cpu_has("avx2") and not cpu_has("avx512_f", "avx_vnni")

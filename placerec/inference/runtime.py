@@ -16,12 +16,14 @@ import torch
 from torch import nn
 
 from placerec.errors import ConfigError
-from placerec.inference import avx2, portable
 from placerec.inference.cpu import cpu_has, has_avx2_alone, has_fast_int8
-from placerec.inference.int8 import use_int8
-from placerec.inference.kernels import keep_freed_memory
+from placerec.inference.int8 import OnnxInt8Linear, use_int8
+from placerec.inference.onnx_runtime import session, traced
 
 Runner = Callable[[np.ndarray], np.ndarray]
+
+_MIN_INT8_COLUMNS = 512  # With fewer, pooling averages out too little of the rounding to 7 bits.
+_ATTENTION_OPSET = 23  # the first in which attention is one operator
 
 # Tracing, capturing a CUDA graph and switching TF32 all use state of the whole process.
 torch_state_lock = threading.RLock()
@@ -45,16 +47,12 @@ def runs_in_bfloat16(network: nn.Module) -> bool:
 def fast_runner(network: nn.Module, example: np.ndarray) -> Runner:
     """A frozen copy of `network` for inputs shaped like `example`: OpenVINO on an x86 CPU, torch elsewhere.
 
-    On Arm, and on x86 with AVX2 alone, the network's `integer_runner(example, products)` comes first, if it has that
-    method and the result is not None.
+    On Arm, and on x86 with AVX2 alone, ONNX Runtime comes first for a network with `int8_safe` layers.
     """
     network = copy.deepcopy(network).eval()
     on_cpu = next(network.parameters()).is_cpu
     on_x86 = on_cpu and platform.machine() in ("x86_64", "AMD64")
-    make_runner = getattr(network, "integer_runner", None)
-    needs_integers = has_avx2_alone() if on_x86 else on_cpu
-    if needs_integers and make_runner and (runner := make_runner(example, avx2 if on_x86 else portable)):
-        keep_freed_memory()
+    if (has_avx2_alone() if on_x86 else on_cpu) and (runner := _onnx_int8_runner(network, example)):
         return runner
     if on_x86 and _openvino().process == os.getpid():  # a forked child would wait forever for its parent's threads
         return _openvino_runner(network, example)
@@ -64,6 +62,22 @@ def fast_runner(network: nn.Module, example: np.ndarray) -> Runner:
 def run_in_torch(network: nn.Module, inputs: np.ndarray) -> np.ndarray:
     with torch.inference_mode():
         return network(torch.from_numpy(inputs).to(next(network.parameters()).device)).cpu().numpy()
+
+
+def _onnx_int8_runner(network: nn.Module, example: np.ndarray) -> Runner | None:
+    """None unless integers suit this network and input. OpenVINO's are no faster than its floats without VNNI."""
+    if not getattr(network, "int8_safe", None) or example.shape[-1] < _MIN_INT8_COLUMNS:
+        return None
+    rounded = copy.deepcopy(network, {id(weights): weights for weights in network.parameters()})  # shares the weights
+    if not use_int8(rounded, OnnxInt8Linear):
+        return None
+    try:
+        with torch.autocast("cpu", enabled=False):
+            program = traced(rounded.eval(), example, opset_version=_ATTENTION_OPSET)
+    except torch.onnx.OnnxExporterError:  # A user's own layers may do what ONNX cannot.
+        return None
+    # The fused layer norm takes several times as long as its parts.
+    return session(program.model_proto.SerializeToString(), "SkipLayerNormFusion")
 
 
 class _OpenVino(NamedTuple):

@@ -1,18 +1,14 @@
 """The OverlapTransformer network (Ma et al., 2022, section III)."""
 
 from dataclasses import dataclass
-from types import ModuleType
-from typing import ClassVar, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from placerec.errors import ConfigError, require_positive
-from placerec.inference.runtime import Runner
 from placerec.nn.netvlad import GatedNetVLAD
-from placerec.nn.overlap_transformer_integers import integer_network
 from placerec.nn.transformer import TransformerBlock
 
 
@@ -54,10 +50,6 @@ class Layer(NamedTuple):
     stride: int
 
 
-_MIN_INTEGER_WIDTH = 128  # of a token; in a narrower network, rounding costs more than the integers save
-_MIN_BYTE_COLUMNS = 512  # With fewer, pooling averages out too little of the bytes' rounding.
-# Batch norm is not among these, since it can magnify even the rounding to 16 bits.
-_TORCH_LAYERS = {nn.Sequential, nn.Conv2d, nn.Identity, nn.ReLU, nn.Linear, nn.LayerNorm}
 _OFFICIAL_HEIGHTS = {"kitti": 64, "haomo": 32}
 _OFFICIAL_LAYERS = {
     "kitti": [(16, 5, 1), (32, 3, 2), (64, 3, 2), (64, 3, 2), (128, 2, 2), *[(128, 1, 2)] * 6],
@@ -102,16 +94,15 @@ def rows_read(layers: list[Layer]) -> int:
 class OverlapTransformerNetwork(nn.Module):
     """B×H×W range images to B×D unit descriptors. No step depends on the order of the columns."""
 
-    # Only `mix` has no residual path around it, and so needs its mean exact. NetVLAD's projection stays out: nothing
-    # averages its rounding, which moves the descriptor by 0.016.
-    int8_safe: ClassVar = {"transformer": False, "mix": True}
-
     def __init__(self, settings: NetworkSettings, height: int) -> None:
         super().__init__()
         layers, width = encoder_layers(settings.encoder, height), settings.token_width
         self.rows = rows_read(layers)
         # A trained batch norm magnifies the rounding of the range image, and moves the descriptor by up to 0.14.
         self.bfloat16_safe = not settings.batch_norm
+        # Only `mix` has no residual path around it, and so needs its mean exact. NetVLAD's projection stays out:
+        # nothing averages its rounding, which moves the descriptor by 0.016.
+        self.int8_safe = {} if settings.batch_norm else {"transformer": False, "mix": True}
         self.encoder = nn.Sequential()
         channels = 1
         for layer in layers:
@@ -137,12 +128,3 @@ class OverlapTransformerNetwork(nn.Module):
         features = self.mix(torch.cat([tokens, self.transformer(tokens)], dim=-1)).relu()
         # III-C, global descriptor generator.
         return self.netvlad(normalize(features, dim=-1))
-
-    def integer_runner(self, example: np.ndarray, products: ModuleType) -> Runner | None:
-        """`forward` in integers, unless the network is small, or has batch norm or a user's own layers or hooks."""
-        known = _TORCH_LAYERS | {OverlapTransformerNetwork, TransformerBlock, GatedNetVLAD}
-        if self.embed.out_features < _MIN_INTEGER_WIDTH or any(
-            type(part) not in known or part._forward_hooks or part._forward_pre_hooks for part in self.modules()
-        ):
-            return None
-        return integer_network(self, products, in_bytes=example.shape[2] >= _MIN_BYTE_COLUMNS)

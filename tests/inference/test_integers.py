@@ -1,19 +1,21 @@
+import os
 import platform
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from placerec.inference import avx2, portable
-from placerec.inference.cpu import cpu_has, has_avx2_alone, has_fast_int8
+from placerec.inference import runtime
+from placerec.inference.cpu import has_avx2_alone, has_fast_int8
+from placerec.inference.int8 import OnnxInt8Linear, use_int8
+from placerec.inference.onnx_runtime import session, traced
 from placerec.inference.runtime import fast_runner, has_fast_bfloat16, run_in_torch
 from placerec.nn.overlap_transformer import NetworkSettings, OverlapTransformerNetwork
-from placerec.nn.transformer import self_attention
 
-needs_avx2 = pytest.mark.skipif(not cpu_has("avx2"), reason="needs AVX2")
-
-WIDE_ENOUGH = {"token_width": 128, "feature_width": 72, "clusters": 5, "descriptor_size": 24}
+COLUMNS = 520
 
 
 @pytest.fixture(autouse=True)
@@ -21,106 +23,95 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=[pytest.param(avx2, marks=needs_avx2), portable], ids=["AVX2", "Arm"])
-def products(request, monkeypatch):
-    """Each set of products, on a machine that chooses it."""
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True})
-    monkeypatch.setattr(platform, "machine", lambda: "x86_64" if request.param is avx2 else "aarch64")
-    return request.param
+@pytest.fixture
+def on_arm(monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
 
 
-def noise(*shape):
-    return torch.randn(shape).numpy()
+def network_with(**settings):
+    shape = {"token_width": 128, "feature_width": 256, "clusters": 5, "descriptor_size": 24}
+    return OverlapTransformerNetwork(NetworkSettings(**shape | settings), height=9).eval()
 
 
-def relative_error(found, expected):
-    return (np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)).max()
+def images(columns=COLUMNS):
+    """Four batches of one."""
+    return (torch.rand(4, 1, 9, columns) ** torch.tensor([1, 2, 4, 8]).view(4, 1, 1, 1)).numpy()
 
 
-@pytest.mark.parametrize(("in_bytes", "tolerance"), [(False, 1e-3), (True, 0.05)])
-@pytest.mark.parametrize(
-    ("rows", "inputs", "outputs"), [(1, 1, 9), (7, 5, 16), (80, 129, 33), (161, 1001, 40), (1, 2**16, 64)]
-)
-def test_a_product_of_any_shape_is_close(products, rows, inputs, outputs, in_bytes, tolerance):
-    values, matrix, bias = noise(rows, inputs), noise(inputs, outputs), noise(outputs)
-    assert relative_error(products.Linear(matrix, bias, in_bytes=in_bytes)(values), values @ matrix + bias) < tolerance
+def in_onnx_runtime(layer, tokens, exact_mean):
+    program = traced(OnnxInt8Linear(layer, exact_mean).eval(), tokens.numpy())
+    return session(program.model_proto.SerializeToString())(tokens.numpy())
 
 
-@pytest.mark.parametrize("in_bytes", [False, True])
-@pytest.mark.parametrize("length", [1, 2, 3, 4, 8, 128, 512])
-def test_rows_that_equal_the_weights_overflow_no_sum(products, length, in_bytes):
-    column = (np.arange(512) < length).astype(np.float32)
-    found = products.Linear(np.column_stack([column, -column]), in_bytes=in_bytes)(np.stack([column, -column] * 4))
-    np.testing.assert_allclose(found, length * np.array([[1, -1], [-1, 1]] * 4), rtol=0.03)
+@pytest.mark.slow
+def test_the_largest_tokens_and_weights_saturate_no_sum():
+    layer, tokens = nn.Linear(64, 16), torch.ones(1, 8, 64)
+    nn.init.ones_(layer.weight)
+    np.testing.assert_allclose(in_onnx_runtime(layer, tokens, False), layer(tokens).detach(), rtol=1e-4)
 
 
-def test_bytes_keep_what_the_rows_share_exact(products):
-    shared, matrix = 100 * noise(1, 128), noise(128, 32)
-    values = shared + noise(200, 128)
-    assert relative_error(products.Linear(matrix, in_bytes=True)(values), values @ matrix) < 1e-3
+@pytest.mark.slow
+def test_what_neighbouring_tokens_share_stays_exact():
+    layer = nn.Linear(64, 16)
+    tokens = 100 * torch.randn(1, 3, 64).repeat_interleave(64, dim=1) + torch.randn(1, 192, 64)
+    assert 1e-3 < np.abs(in_onnx_runtime(layer, tokens, True) - layer(tokens).detach().numpy()).max() < 0.06
 
 
-@pytest.mark.parametrize("in_bytes", [False, True])
-def test_zeros_stay_zero_and_a_nan_stays_a_nan(products, in_bytes):
-    product, values = products.Linear(noise(20, 16), relu=True, in_bytes=in_bytes), np.zeros((9, 20), np.float32)
-    assert not product(values).any()
-    values[4, 3] = np.nan
-    assert np.isnan(product(values)[4]).all()
-
-
-@pytest.mark.parametrize("starts", [None, np.array([0, 13]), np.array([-1])])
-def test_rows_outside_the_values_are_refused(starts):
-    with pytest.raises(ValueError, match="do not hold"):
-        avx2.Linear(noise(8, 16))(noise(2, 10), starts)
-
-
-@pytest.mark.parametrize("sharpness", [0, 1, 20, 100], ids=["even", "soft", "some queries sparse", "sparse"])
-@pytest.mark.parametrize(("tokens", "width"), [(1, 16), (37, 5), (512, 32)])
-def test_attention_is_close(products, tokens, width, sharpness):
-    qkv = noise(tokens, 3, 2 * width)
-    qkv[:, 0] *= sharpness * torch.rand(tokens, 1).numpy()
-    qkv[:, 1] += 100  # which no softmax sees
-    qkv[:, 2] += 5  # so that even weights give the largest sums
-    expected = self_attention(torch.from_numpy(qkv).double().flatten(1)[None], heads=2)[0].numpy()
-    assert relative_error(products.self_attention(qkv.reshape(tokens, -1), heads=2), expected) < 5e-3
+@pytest.mark.slow
+def test_the_integer_network_is_close_from_any_thread(on_arm):
+    network, inputs = network_with(), images()
+    expected = np.concatenate([run_in_torch(network, each) for each in inputs])
+    with torch.inference_mode(), torch.autocast("cpu"):
+        runner = fast_runner(network, inputs[0])
+    with ThreadPoolExecutor(4) as threads:
+        found = np.concatenate(list(threads.map(runner, inputs)))
+    assert 1e-5 < np.linalg.norm(found - expected, axis=1).max() < 0.012
+    assert found.dtype == np.float32 and np.linalg.norm(np.diff(expected, axis=0), axis=1).min() > 0.024
 
 
 @pytest.mark.parametrize(
-    ("settings", "columns", "tolerance"),
+    ("machine", "capabilities", "route"),
     [
-        ({}, 530, 0.012),
-        ({"transformer_blocks": 2}, 50, 2e-3),
-        ({"transformer_blocks": 0}, 50, 2e-3),
+        ("aarch64", [], "ONNX Runtime"),
+        ("x86_64", ["avx2"], "ONNX Runtime"),
+        ("x86_64", ["avx2", "avx_vnni"], "OpenVINO"),
+        ("x86_64", [], "OpenVINO"),
     ],
 )
-def test_the_integer_network_is_close_with_any_threads(products, settings, columns, tolerance, monkeypatch):
-    network = OverlapTransformerNetwork(NetworkSettings(**WIDE_ENOUGH, **settings), height=9)
-    images = (torch.rand(4, 9, columns) ** torch.tensor([1, 2, 4, 8]).view(4, 1, 1)).numpy()
-    for part in network.modules():
-        if isinstance(part, nn.LayerNorm):
-            nn.init.uniform_(part.weight, 0.5, 1.5)
-            nn.init.normal_(part.bias, std=0.2)
-    expected, runner = run_in_torch(network.eval(), images), fast_runner(network, images[:1])
-    found = runner(images)  # OpenVINO would refuse a shape other than the example's.
-    assert np.linalg.norm(found - expected, axis=1).max() < tolerance
-    assert found.dtype == np.float32 and np.linalg.norm(np.diff(expected, axis=0), axis=1).min() > 2 * tolerance
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    np.testing.assert_array_equal(runner(images), found)
+def test_each_cpu_gets_its_route(machine, capabilities, route, monkeypatch):
+    monkeypatch.delenv("ONEDNN_MAX_CPU_ISA", raising=False)
+    monkeypatch.setattr(platform, "machine", lambda: machine)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(capabilities, True))
+    monkeypatch.setattr(runtime, "_onnx_int8_runner", lambda *_: "ONNX Runtime")
+    monkeypatch.setattr(runtime, "_openvino", lambda: SimpleNamespace(process=os.getpid()))
+    monkeypatch.setattr(runtime, "_openvino_runner", lambda *_: "OpenVINO")
+    assert fast_runner(network_with(), images()[0]) == route
 
 
-def test_a_network_with_other_layers_is_left_to_the_general_route():
-    class Subclass(OverlapTransformerNetwork): ...
-
-    settings, example = NetworkSettings(**WIDE_ENOUGH), noise(1, 9, 8)
-    hooked, replaced = (OverlapTransformerNetwork(settings, 9).eval() for _ in range(2))
-    assert hooked.integer_runner(example, portable)
-    hooked.mix.register_forward_hook(lambda layer, inputs, output: -output)
-    replaced.encoder[0][2] = nn.GELU()
-    normed = OverlapTransformerNetwork(NetworkSettings(**WIDE_ENOUGH, batch_norm=True), 9)
-    assert not any(each.integer_runner(example, portable) for each in (hooked, replaced, normed, Subclass(settings, 9)))
+@pytest.mark.parametrize(
+    ("settings", "columns"),
+    [({"batch_norm": True}, COLUMNS), ({"token_width": 64}, COLUMNS), ({}, 50)],
+    ids=["batch norm", "small layers", "few columns"],
+)
+def test_a_network_that_integers_do_not_suit_stays_in_float32(on_arm, settings, columns):
+    network, image = network_with(**settings), images(columns)[0]
+    np.testing.assert_allclose(fast_runner(network, image)(image), run_in_torch(network, image), atol=1e-6)
 
 
-@needs_avx2
+@pytest.mark.slow
+def test_a_network_that_onnx_cannot_hold_stays_in_float32(on_arm):
+    network, image = network_with(transformer_blocks=0), images()[0]
+    network.embed.register_forward_hook(lambda layer, inputs, output: output if output.sum() > 0 else -output)
+    np.testing.assert_allclose(fast_runner(network, image)(image), run_in_torch(network, image), atol=1e-6)
+
+
+def test_a_layer_with_a_hook_is_not_rounded():
+    network = network_with()
+    network.mix.register_forward_hook(lambda layer, inputs, output: -output)
+    assert use_int8(network, OnnxInt8Linear)
+    assert (type(network.mix), type(network.transformer[0].linear1)) == (nn.Linear, OnnxInt8Linear)
+
+
 def test_a_limit_on_onednn_chooses_the_route_too(monkeypatch):
     newest = dict.fromkeys(["avx2", "avx_vnni", "avx512_f", "avx512_vnni", "avx512_bf16"], True)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: newest)
