@@ -25,10 +25,9 @@ class Query:
     @classmethod
     def of_place(cls, places: Places, row: int, describer: Describer, voxels: list[float]) -> Self:
         """A stored place, to be searched for in another map."""
-        scan = places.scan(row)
-        scene = scan.scene
+        scene = places.scan(row).scene
         query = cls((scene.points @ scene.T_level_lidar[:3, :3]).astype(np.float32), describer, voxels, scene.up)
-        query._scans[scene.voxel] = scan
+        query._scans[scene.voxel] = PreparedScan(scene)  # The cached one would keep megabytes of turned spectra.
         if describer.reference:  # A stored signature may be that of only one of a submap's scans.
             query._descriptors[None] = places.descriptors[row]
         return query
