@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 from placerec.geometry.fourier import SIZE, correlation, half_spectrum
 from placerec.geometry.neighbours import Blocks
 from placerec.geometry.normals import estimate_normals
+from placerec.localization.cloud.surfels import Surfels
 
 RNG = np.random.default_rng(0)
 CLOUDS = {
@@ -54,3 +55,11 @@ def test_spectra_and_correlations_are_scipy_s(is_turned):
     np.testing.assert_allclose(ours[0][0] + 1j * ours[0][1], np.pad(a, ((0, 0), (0, 7))), atol=1e-3)
     expected = fft.irfft2(a * (b if is_turned else b.conj()), norm="forward").T
     np.testing.assert_allclose(correlation(*ours, is_turned), expected, atol=1e-5 * expected.max())
+
+
+def test_surfels_have_the_spreads_of_an_eigendecomposition():
+    points = (np.random.default_rng(0).random((2000, 3)) * (20, 20, 0.1) + 15).astype(np.float32)
+    offsets = points[KDTree(points).query(points, 10)[1]].astype(float)
+    offsets -= offsets.mean(axis=1, keepdims=True)
+    expected = np.sqrt(np.linalg.eigvalsh(offsets.swapaxes(1, 2) @ offsets / 10))
+    np.testing.assert_allclose(Surfels.of(points).spreads, expected, atol=2e-3)

@@ -56,7 +56,8 @@ class Renderer:
         starts = np.cumsum([0, *(len(discs) for discs, _ in parts)])
         for (discs, centre), start in zip(parts, starts, strict=False):
             _draw(discs, centre, reach, self._rays, depths, hits, start)
-        seen = np.unique(hits[hits >= 0])
+        seen = np.sort(hits[hits >= 0])
+        seen = seen[np.diff(seen, prepend=-1) > 0]  # `np.unique` hashes, which takes ten times as long.
         rows = np.split(seen, np.searchsorted(seen, starts[1:-1]))
         points = [discs[some - at, :3] + centre for (discs, centre), some, at in zip(parts, rows, starts, strict=False)]
         return View(np.concatenate(points), depths, voxel)
