@@ -114,6 +114,7 @@ bench: setup
 	$(BIN)/python benchmarks/bench_limits.py
 	$(BIN)/python benchmarks/bench_scans.py
 	$(BIN)/python benchmarks/bench_commands.py
+	$(BIN)/python benchmarks/bench_map_commands.py "$(DATA)"
 	$(BIN)/python benchmarks/bench_training.py
 	$(BIN)/python benchmarks/bench_loaders.py
 	$(BIN)/python benchmarks/bench_large_maps.py --data "$(DATA)"
@@ -126,6 +127,7 @@ bench: setup
 	$(BIN)/python benchmarks/bench_pretrained.py "$(DATA)/kitti"
 	$(BIN)/python benchmarks/bench_evaluation.py "$(DATA)/kitti"
 	$(BIN)/python benchmarks/bench_locate.py "$(DATA)"
+	$(BIN)/python benchmarks/bench_loops.py
 	$(BIN)/python benchmarks/bench_tracking.py "$(DATA)"
 	$(BIN)/python benchmarks/bench_aliasing.py "$(DATA)"
 	$(BIN)/python benchmarks/bench_clouds.py "$(DATA)"
