@@ -10,8 +10,8 @@ class Int8Linear(nn.Module):
     """A trained linear layer on B×N×C tokens. Its scales come from each input, so it needs no calibration.
 
     Rounding the tokens gives errors that pooling averages out. Rounding the weights gives much the same error in
-    every token, which it does not. With `exact_mean`, the tokens' mean goes through the unrounded weights.
-    OpenVINO compiles this layer to VNNI instructions.
+    every token, which it does not. With `exact_mean`, each token's part along the tokens' mean goes through the
+    unrounded weights. OpenVINO compiles this layer to VNNI instructions.
     """
 
     min_weights = 2**17  # in a smaller layer, scaling and rounding cost more than the integers save
@@ -29,7 +29,10 @@ class Int8Linear(nn.Module):
         offset = self.linear.bias
         if self.exact_mean:
             mean = tokens.mean(dim=1, keepdim=True)
-            tokens, offset = tokens - mean, self.linear(mean)
+            # Taking the whole mean from a small token, such as an empty column's, would drown it in rounding.
+            shares = tokens @ mean.transpose(1, 2) / (mean * mean).sum(dim=2, keepdim=True).clamp(min=1e-24)
+            tokens, exact = tokens - shares * mean, shares * nn.functional.linear(mean, self.linear.weight)
+            offset = exact if offset is None else exact + offset
         peak = tokens.abs().amax(dim=2, keepdim=True).clamp(min=1e-12)
         products = self._multiply(tokens * peak.reciprocal()) * peak
         return products if offset is None else products + offset
@@ -55,17 +58,15 @@ class OnnxInt8Linear(Int8Linear):
         self.register_buffer("rounded_weight", rounded.to(torch.int8).contiguous())
 
     def forward(self, tokens: Tensor) -> Tensor:
-        if not self.exact_mean:  # One scale for all tokens is close enough here, and saves five passes over them.
-            return self._multiply(tokens, self.linear.bias)
         # Neighbouring tokens are alike, so a mean for each run of them makes up for the weights' lost bit.
         batch, count, width = tokens.shape
         run = next((run for run in range(_MIN_RUN, count) if count % run == 0), count)
         return super().forward(tokens.reshape(-1, run, width)).reshape(batch, count, -1)
 
-    def _multiply(self, tokens: Tensor, bias: Tensor | None = None) -> Tensor:
+    def _multiply(self, tokens: Tensor) -> Tensor:
         return torch.onnx.ops.symbolic(
             "com.microsoft::DynamicQuantizeMatMul",
-            (tokens, self.rounded_weight, self.weight_step, None, bias),
+            (tokens, self.rounded_weight, self.weight_step),
             dtype=torch.float32,
             shape=(*tokens.shape[:-1], self.linear.out_features),
             version=1,

@@ -44,18 +44,19 @@ def runs_in_bfloat16(network: nn.Module) -> bool:
     return getattr(network, "bfloat16_safe", True) and has_fast_bfloat16(next(network.parameters()).device.type)
 
 
-def fast_runner(network: nn.Module, example: np.ndarray) -> Runner:
+def fast_runner(network: nn.Module, example: np.ndarray, integers: bool = True) -> Runner:
     """A frozen copy of `network` for inputs shaped like `example`: OpenVINO on an x86 CPU, torch elsewhere.
 
     On Arm, and on x86 with AVX2 alone, ONNX Runtime comes first for a network with `int8_safe` layers.
+    Without `integers`, those layers stay in floating point too.
     """
     network = copy.deepcopy(network).eval()
     on_cpu = next(network.parameters()).is_cpu
     on_x86 = on_cpu and platform.machine() in ("x86_64", "AMD64")
-    if (has_avx2_alone() if on_x86 else on_cpu) and (runner := _onnx_int8_runner(network, example)):
+    if integers and (has_avx2_alone() if on_x86 else on_cpu) and (runner := _onnx_int8_runner(network, example)):
         return runner
     if on_x86 and _openvino().process == os.getpid():  # a forked child would wait forever for its parent's threads
-        return _openvino_runner(network, example)
+        return _openvino_runner(network, example, integers)
     return lambda inputs: run_in_torch(network, inputs)
 
 
@@ -99,9 +100,9 @@ def _openvino() -> _OpenVino:
     return _OpenVino(openvino, openvino.Core(), os.getpid())
 
 
-def _openvino_runner(network: nn.Module, example: np.ndarray) -> Runner:
+def _openvino_runner(network: nn.Module, example: np.ndarray, integers: bool) -> Runner:
     openvino, core, _ = _openvino()
-    if has_fast_int8():
+    if integers and has_fast_int8():
         use_int8(network)
     with warnings.catch_warnings(), torch.no_grad(), torch.autocast("cpu", enabled=False):
         warnings.simplefilter("ignore")  # the tracer warns about shapes, which are fixed here anyway

@@ -17,6 +17,7 @@ from placerec.geometry.range_image import EMPTY, RangeProjection
 from placerec.geometry.scene import voxel_for_reach
 from placerec.inference.describer import DeviceDescriber
 from placerec.inference.projection import range_images
+from placerec.inference.runtime import Runner, fast_runner
 from placerec.methods.base import Method
 from placerec.methods.optimization import Optimization
 from placerec.methods.preprocessing import Preprocessor
@@ -143,6 +144,21 @@ class OverlapTransformer(Method):
             self.preprocess = UprightRings(projection.height, projection.width, voxel)
         else:
             self.preprocess = RangeImagePreprocessor(projection, network.rows, self.image_settings.values)
+
+    def make_runner(self, example: np.ndarray) -> Runner:
+        """Integers only for images without an empty column.
+
+        Such columns can have a cluster of NetVLAD to themselves, in which nothing averages out their rounding.
+        """
+        if not getattr(self.network, "int8_safe", None) or self.preprocess.padding is not None:
+            return super().make_runner(example)
+        blank = self.preprocess.blank()
+
+        def run(images: np.ndarray) -> np.ndarray:
+            integers = bool((images != blank).any(axis=1).all())
+            return self._kept(f"{integers=}", lambda: fast_runner(self.network, images, integers))(images)
+
+        return run
 
     def make_device_describer(self) -> DeviceDescriber | None:
         if type(self.preprocess) is not RangeImagePreprocessor:  # any other runs on the host

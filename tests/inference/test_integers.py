@@ -8,11 +8,13 @@ import pytest
 import torch
 from torch import nn
 
+from placerec.datasets import kitti
 from placerec.inference import runtime
 from placerec.inference.cpu import has_avx2_alone, has_fast_int8
-from placerec.inference.int8 import OnnxInt8Linear, use_int8
+from placerec.inference.int8 import Int8Linear, OnnxInt8Linear, use_int8
 from placerec.inference.onnx_runtime import session, traced
 from placerec.inference.runtime import fast_runner, has_fast_bfloat16, run_in_torch
+from placerec.methods.overlap_transformer import ImageSettings, OverlapTransformer
 from placerec.nn.overlap_transformer import NetworkSettings, OverlapTransformerNetwork
 
 COLUMNS = 520
@@ -55,6 +57,28 @@ def test_what_neighbouring_tokens_share_stays_exact():
     layer = nn.Linear(64, 16)
     tokens = 100 * torch.randn(1, 3, 64).repeat_interleave(64, dim=1) + torch.randn(1, 192, 64)
     assert 1e-3 < np.abs(in_onnx_runtime(layer, tokens, True) - layer(tokens).detach().numpy()).max() < 0.06
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_token_among_large_ones_keeps_its_precision(seed):
+    torch.manual_seed(seed)
+    layer, tokens = nn.Linear(64, 64, bias=False), 100 + torch.randn(1, 200, 64)
+    tokens[0, 0] = torch.randn(64)
+    assert (Int8Linear(layer, exact_mean=True)(tokens) - layer(tokens))[0, 0].abs().max() < 0.05
+
+
+def test_an_image_with_an_empty_column_is_not_rounded_to_integers(monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        "placerec.methods.overlap_transformer.fast_runner",
+        lambda network, example, integers: lambda images: [asked.append(integers)],
+    )
+    model = OverlapTransformer(ImageSettings(height=8, width=8), NetworkSettings(token_width=8, feature_width=8))
+    model.build(kitti.SENSOR)
+    azimuths = np.radians(np.arange(8) * 45 + 20)
+    ring = np.column_stack([10 * np.cos(azimuths), 10 * np.sin(azimuths), np.full(8, -1)])
+    model.describe(ring), model.describe(ring[1:]), model.describe(ring)
+    assert asked == [True, False, True]
 
 
 @pytest.mark.slow

@@ -53,6 +53,14 @@ def test_describing_raw_points_gives_the_official_descriptors(shared, kitti_mode
 
 
 @pytest.mark.slow
+def test_describe_stays_close_on_narrow_and_thinned_scans(shared, kitti_model):
+    scan = placerec.read_scan(shared / "kitti/sequences/00/velodyne/000000.bin")
+    azimuths = np.abs(np.degrees(np.arctan2(scan[:, 1], scan[:, 0])))
+    scans = [scan, scan[azimuths < 178], scan[azimuths < 135], scan[::7], scan * 0.3]
+    assert worst_distance(kitti_model.describe_batch(scans), kitti_model.describe_batch(scans, exact=True)) < 0.012
+
+
+@pytest.mark.slow
 def test_command_line_takes_the_preprocessing_from_the_weights(shared, kitti_weights, expected, run):
     options = "--config", "overlap_transformer_kitti", "--data.root", shared / "kitti", "--ckpt_path", kitti_weights
     results = json.loads(run("test", *options))
