@@ -107,7 +107,8 @@ class PrecisionRecallAUC(ThresholdMetric):
     def compute(self) -> Tensor:
         curve = self.curve()
         precision, recall = curve.precision, curve.recall
-        if not self.official:
+        # Without a right answer, the official trapezoid would span the jump from recall 0 to 0/0, and give one half.
+        if not self.official or not curve.true_positives.any():
             return (precision * recall.diff(prepend=recall.new_zeros(1))).sum()
         by_precision = precision.argsort()
         order = by_precision[recall[by_precision].argsort(stable=True)]

@@ -66,6 +66,12 @@ def test_metrics_match_a_case_worked_by_hand():
     assert PrecisionRecallAUC(official=True)(*inputs) == pytest.approx(1 / 4 + 1 / 12 * 3 / 4 + 1 / 3 * 1 / 2)
 
 
+@pytest.mark.parametrize("official", [False, True])
+def test_wrong_answers_alone_have_no_area(official):
+    hits, distances, has_match = torch.zeros(2, 1, dtype=torch.bool), torch.tensor([0.2, 0.4]), torch.ones(2).bool()
+    assert PrecisionRecallAUC(official)(hits, distances, has_match) == 0
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_metrics_match_brute_force_on_random_descriptors(seed):
     rng = np.random.default_rng(seed)
