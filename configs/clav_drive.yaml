@@ -12,7 +12,7 @@ model:
 data:
   class_path: datamodules.drive.DriveDataModule
   init_args:
-    weather: {rain: extreme, fog: extreme, snow: extreme}
+    weather: {rain: extreme, fog: moderate, snow: extreme}
     sampling: {places: 16, positives: 1, batches_per_epoch: 100, variants: 4}
     augmentation: {shift: 2, dropout: 0.2}
     batch_size: 64

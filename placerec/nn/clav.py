@@ -59,8 +59,8 @@ class HeadSettings:
             return SoftmaxSalad(width, self.clusters, self.features, self.context)
         if tokens <= self.clusters:
             raise ConfigError(
-                f"SALAD needs more tokens ({tokens}) than clusters ({self.clusters}). Enlarge the BEV, or the head's "
-                "max_tokens."
+                f"SALAD needs more tokens than its {self.clusters} clusters, but this BEV and max_tokens="
+                f"{self.max_tokens} leave {tokens}. Take fewer clusters, a larger BEV, or max_tokens=null."
             )
         return Salad(width, self.clusters, self.features, self.context, self.hidden)
 
