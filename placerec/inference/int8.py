@@ -26,7 +26,7 @@ class Int8Linear(nn.Module):
         self.register_buffer("weight_zero", torch.zeros(linear.out_features, dtype=torch.int32))
 
     def forward(self, tokens: Tensor) -> Tensor:
-        offset = self.linear.bias
+        offset: Tensor | None = self.linear.bias
         if self.exact_mean:
             mean = tokens.mean(dim=1, keepdim=True)
             # Taking the whole mean from a small token, such as an empty column's, would drown it in rounding.

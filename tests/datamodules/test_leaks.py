@@ -43,9 +43,11 @@ def shipped_splits():
     """Each config that trains, alone and under each overlay that may change its split. Equal ones come once."""
     paths, cases = sorted((REPOSITORY / "configs").rglob("*.yaml")), {}
     sections = {
-        path: data_section(path) for path in paths if not path.stem.startswith(("training_free", "scan_context"))
+        path: data_section(path)
+        for path in paths
+        if not path.stem.startswith(("training_free", "scan_context"))
+        and not path.stem.endswith("_sites")  # The simulated sites are no files, and have a test of their own.
     }
-    del sections[REPOSITORY / "configs/fourier_net_sites.yaml"]  # It reads no files, and has a test of its own.
     overlays = {path.stem: settings for path, (class_path, settings) in sections.items() if settings and not class_path}
     for path, (class_path, settings) in sections.items():
         for name, overlay in {"": {}, **overlays}.items() if class_path else ():
