@@ -2,7 +2,7 @@
 
 python benchmarks/method_table.py FOLDER, where FOLDER holds nclt_drive and kitti_bev
 
-It takes about two hours of one CPU core. Started again, it keeps its trainings. Further options go to `fit`.
+It takes one to two hours of one CPU core. Started again, it keeps its trainings. Further options go to `fit`.
 """
 
 import argparse
