@@ -39,7 +39,8 @@ def time_describe(drive):
         """`describe` by the route that it would choose on another processor."""
         other = copy.deepcopy(model)
         with patch("platform.machine", lambda: machine), patch("torch.cpu.get_capabilities", lambda: capabilities):
-            other.describe(scans[0])
+            for scan in scans:  # A scan with empty columns has a compiled network of its own.
+                other.describe(scan)
         return other.describe
 
     ways = {
