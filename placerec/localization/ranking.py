@@ -4,7 +4,7 @@ import numpy as np
 
 from placerec.localization.describers import Describer
 from placerec.localization.storage.disk_array import DiskArray
-from placerec.localization.storage.index import CompressedIndex
+from placerec.localization.storage.index import CompressedIndex, faiss_on_one_thread
 
 RANKED = 400  # rows that are returned: enough to fill the shortlist even where a vehicle stood still
 MAX_EXHAUSTIVE = 2000  # up to this many rows, scoring them all is as quick as asking the index
@@ -26,8 +26,10 @@ def rank(
         return np.concatenate([np.empty(0, np.float32), *blocks])
 
     if index is not None and np.count_nonzero(allowed) > MAX_EXHAUSTIVE:
-        index.encode_new(descriptors)
-        if len(rows := np.sort(index.search(descriptor, allowed, _FROM_INDEX))):
+        with faiss_on_one_thread():
+            index.encode_new(descriptors)
+            rows = np.sort(index.search(descriptor, allowed, _FROM_INDEX))
+        if len(rows):
             scores = scores_of(rows)
             # Successive places are alike, so a good one that the index missed usually lies beside one that it found.
             beside = (_best(rows, scores, _LEADS)[:, None] + _NEIGHBOURS).clip(0, len(allowed) - 1)

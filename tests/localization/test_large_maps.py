@@ -2,8 +2,10 @@
 
 import json
 import pickle
+from functools import partial
 from pathlib import Path
 
+import faiss
 import numpy as np
 import pytest
 
@@ -47,6 +49,16 @@ def test_the_index_keeps_the_exact_best_and_reads_few_places(path, monkeypatch):
     monkeypatch.setattr(opened.describer, "similarities", lambda rows, q: scored.append(len(rows)) or score(rows, q))
     assert len(queries) > 90 and np.mean([opened.rank(query, every)[0] for query in queries] == best) >= 0.98
     assert sum(scored) < 700 * len(queries)
+
+
+@pytest.mark.slow
+def test_a_query_takes_one_of_faiss_threads_and_leaves_their_number_as_it_was(path, monkeypatch, request):
+    request.addfinalizer(partial(faiss.omp_set_num_threads, faiss.omp_get_max_threads()))
+    faiss.omp_set_num_threads(3)
+    opened, search, threads = Map.open(path), CompressedIndex.search, []
+    monkeypatch.setattr(CompressedIndex, "search", lambda *a: threads.append(faiss.omp_get_max_threads()) or search(*a))
+    opened.rank(np.ones(opened.places.descriptors.width, np.float32), np.ones(SIZE, bool))
+    assert threads == [1] and faiss.omp_get_max_threads() == 3
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ as plain arrays in which every byte value is valid, so FAISS never parses a file
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -137,6 +138,19 @@ class CompressedIndex:
         plain.replace_invlists(emptied, True)
         plain.ntotal = 0
         return searcher
+
+
+@contextmanager
+def faiss_on_one_thread() -> Iterator[None]:
+    """For one query. Further threads have nothing to do, and would spin on their cores until the next."""
+    import faiss
+
+    threads = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(1)
+    try:
+        yield
+    finally:
+        faiss.omp_set_num_threads(threads)
 
 
 def code_bytes(key_length: int) -> int:
